@@ -1,0 +1,76 @@
+//! What the user has allowed beyond the sandbox's mode, and asking for more.
+
+use std::sync::{Arc, Mutex};
+
+use prentice_core::environment::Access;
+use prentice_core::lock;
+use prentice_core::protocol::Scope;
+use prentice_core::tool::ToolError;
+use prentice_store::{Conversation, Store};
+
+use crate::desk::Desk;
+use crate::places::Places;
+
+pub struct Grants {
+    held: Mutex<Vec<Access>>,
+    desk: Arc<Desk>,
+    store: Store,
+    conversation: Conversation,
+    workspace: std::path::PathBuf,
+}
+
+impl Grants {
+    /// `allowed` holds for this task only.
+    pub fn load(
+        places: &Places,
+        store: Store,
+        conversation: Conversation,
+        desk: Arc<Desk>,
+        allowed: &[Access],
+    ) -> crate::Result<Self> {
+        let mut held = store.grants(&places.workspace, Some(&conversation))?;
+        held.extend(allowed.iter().map(|access| places.pin(access)));
+        Ok(Self { held: held.into(), desk, store, conversation, workspace: places.workspace.clone() })
+    }
+
+    pub fn held(&self) -> Vec<Access> {
+        lock(&self.held).clone()
+    }
+
+    /// `None` if nobody answered.
+    pub async fn ask(&self, wanted: &[Access], reason: String) -> Result<Option<bool>, ToolError> {
+        let scope = self.desk.request(wanted.to_vec(), reason).await;
+        if let Some(lasting @ (Scope::Conversation | Scope::Always)) = scope {
+            let conversation = Some(&self.conversation).filter(|_| lasting == Scope::Conversation);
+            for access in wanted {
+                self.store
+                    .grant(&self.workspace, conversation, access)
+                    .map_err(|error| ToolError::Failed(error.to_string()))?;
+                lock(&self.held).push(access.clone());
+            }
+        }
+        Ok(scope.map(|scope| scope != Scope::Deny))
+    }
+
+    /// Asks for `wanted`, and fails with words that name the rule and the way to grant it.
+    pub async fn require(&self, wanted: &[Access], reason: String) -> Result<(), ToolError> {
+        let names: Vec<_> = wanted.iter().map(Access::to_string).collect();
+        let quote = |name: &String| {
+            if name.chars().all(|c| c.is_alphanumeric() || "/:._-".contains(c)) {
+                name.clone()
+            } else {
+                format!("'{}'", name.replace('\'', r"'\''"))
+            }
+        };
+        let flags: Vec<_> = names.iter().map(|name| format!("--allow {}", quote(name))).collect();
+        Err(ToolError::Blocked(match self.ask(wanted, reason).await? {
+            Some(true) => return Ok(()),
+            Some(false) => format!("The user refused {}.", names.join(" and ")),
+            None => format!(
+                "The sandbox allows {} only by grant, and nobody was there to ask. To grant it, run with {}.",
+                names.join(" and "),
+                flags.join(" ")
+            ),
+        }))
+    }
+}

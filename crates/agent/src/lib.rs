@@ -1,0 +1,94 @@
+//! Puts the parts together from the settings. Front ends send [`Command`]s, draw [`Event`]s, and
+//! hold no logic of their own.
+//!
+//! [`Event`]: prentice_core::protocol::Event
+
+mod briefing;
+mod desk;
+pub mod doctor;
+mod grants;
+mod models;
+mod places;
+mod settings;
+pub mod setup;
+mod task;
+pub mod undo;
+mod workspace;
+
+use prentice_core::environment::Access;
+use prentice_core::protocol::Events;
+pub use prentice_shell::warden::serve_if_asked as serve_sandbox_if_asked;
+use prentice_store::Store;
+pub use prentice_store::Summary;
+pub use task::{Options, Which};
+
+#[cfg(doc)]
+use prentice_core::protocol::Command;
+
+use crate::places::Places;
+use crate::settings::Settings;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The user asked for something that cannot be meant.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Failed(String),
+    #[error(transparent)]
+    Store(#[from] prentice_store::StoreError),
+    #[error(transparent)]
+    Journal(#[from] prentice_core::history::JournalError),
+    #[error(transparent)]
+    Model(#[from] prentice_core::model::ModelError),
+    #[error("The workspace's snapshots cannot be used: {0}.")]
+    Snapshots(#[from] prentice_snapshots::Error),
+}
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+fn cannot(what: &str, path: &std::path::Path) -> impl FnOnce(std::io::Error) -> Error {
+    move |error| Error::Failed(format!("Cannot {what} {}: {error}.", path.display()))
+}
+
+/// Prentice in one workspace: the current folder.
+pub struct Agent {
+    places: Places,
+    events: Events,
+}
+
+impl Agent {
+    pub fn open(events: Events) -> Result<Self> {
+        Ok(Self { places: Places::find()?, events })
+    }
+
+    /// Warns of each key that is not understood.
+    fn settings(&self) -> Result<Settings> {
+        let (settings, warnings) = Settings::load(&self.places.settings())?;
+        warnings.into_iter().for_each(|warning| self.events.notice(warning));
+        Ok(settings)
+    }
+
+    fn store(&self) -> Result<Store> {
+        Ok(Store::open(&self.places.store(), &self.events)?)
+    }
+
+    /// This workspace's, newest first.
+    pub fn conversations(&self, limit: u32) -> Result<Vec<Summary>> {
+        Ok(self.store()?.conversations(&self.places.workspace, limit)?)
+    }
+
+    /// What is always allowed in this workspace.
+    pub fn grants(&self) -> Result<Vec<Access>> {
+        Ok(self.store()?.grants(&self.places.workspace, None)?)
+    }
+
+    pub fn grant(&self, access: &Access) -> Result<()> {
+        Ok(self.store()?.grant(&self.places.workspace, None, &self.places.pin(access))?)
+    }
+
+    /// Says whether there was such a grant.
+    pub fn revoke(&self, access: &Access) -> Result<bool> {
+        Ok(self.store()?.revoke(&self.places.workspace, &self.places.pin(access))?)
+    }
+}

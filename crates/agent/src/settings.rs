@@ -1,0 +1,114 @@
+//! `config.toml`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use prentice_core::environment::Mode;
+use prentice_core::task::Budget;
+use prentice_models::Endpoint;
+use serde::Deserialize;
+use toml_edit::DocumentMut;
+
+use crate::{Error, Result, cannot};
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub model: Option<String>,
+    /// A model for each role that is not to use `model`.
+    pub roles: BTreeMap<String, String>,
+    pub providers: BTreeMap<String, Endpoint>,
+    pub limits: Limits,
+    pub sandbox: Sandbox,
+}
+
+#[derive(Deserialize)]
+#[serde(default)]
+pub struct Limits {
+    steps: u32,
+    tokens: Option<u64>,
+    context: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { steps: 100, tokens: None, context: 30_000 }
+    }
+}
+
+impl Limits {
+    pub fn budget(&self, steps: Option<u32>, tokens: Option<u64>) -> Budget {
+        Budget { steps: steps.unwrap_or(self.steps), tokens: tokens.or(self.tokens), context: self.context.max(2000) }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Sandbox {
+    pub mode: Mode,
+    /// More environment variables to pass to commands.
+    pub env: Vec<String>,
+}
+
+fn read(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    match std::fs::File::open(path)
+        .and_then(|file| std::io::Read::read_to_string(&mut prentice_tools::text_reader(file), &mut text))
+    {
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(cannot("read", path)(error)),
+        _ => Ok(text),
+    }
+}
+
+/// Gives the line's number and not the line, which may hold a key.
+fn invalid(path: &Path, text: &str, span: Option<std::ops::Range<usize>>, message: &str) -> Error {
+    let line = span
+        .and_then(|span| text.get(..span.start))
+        .map(|before| format!(", line {}", before.matches('\n').count() + 1));
+    Error::Failed(format!(
+        "{}{}: {}. Mend that; the file was left as it is.",
+        path.display(),
+        line.unwrap_or_default(),
+        message.trim()
+    ))
+}
+
+impl Settings {
+    /// With a warning for each key that is not understood.
+    pub fn load(path: &Path) -> Result<(Self, Vec<String>)> {
+        let (text, mut warnings) = (read(path)?, Vec::new());
+        let unknown = |key: serde_ignored::Path<'_>| {
+            warnings.push(format!("{}: the key `{key}` is unknown and has no effect.", path.display()))
+        };
+        let settings =
+            toml_edit::de::Deserializer::parse(&text).and_then(|toml| serde_ignored::deserialize(toml, unknown));
+        Ok((settings.map_err(|error| invalid(path, &text, error.span(), error.message()))?, warnings))
+    }
+
+    /// Sets each dotted key, and leaves all else in the file as it is.
+    pub fn edit(path: &Path, values: &[(Vec<&str>, &str)]) -> Result<()> {
+        let text = read(path)?;
+        let mut document: DocumentMut =
+            text.parse().map_err(|error: toml_edit::TomlError| invalid(path, &text, error.span(), error.message()))?;
+        for (keys, value) in values {
+            let mut table = toml_edit::Table::new();
+            table.set_implicit(true);
+            let item =
+                keys.iter().fold(document.as_item_mut(), |item, key| &mut item.or_insert(table.clone().into())[key]);
+            let mut value = toml_edit::Value::from(*value);
+            *value.decor_mut() = item.as_value().map(|old| old.decor().clone()).unwrap_or_default();
+            *item = value.into();
+        }
+        let mut edited = document.to_string();
+        if text.contains("\r\n") {
+            edited = edited.replace("\r\n", "\n").replace('\n', "\r\n");
+        }
+        let write = || {
+            // It may hold a key.
+            std::os::unix::fs::OpenOptionsExt::mode(std::fs::File::options().create(true).append(true), 0o600)
+                .open(path)?;
+            prentice_shell::files::replace(&prentice_shell::files::resolve(path)?, edited.as_bytes())
+        };
+        write().map_err(cannot("write", path))
+    }
+}

@@ -1,0 +1,122 @@
+//! The environment that tools act in: this machine, under the sandbox, the grants and the snapshots.
+
+mod commands;
+mod files;
+mod tracking;
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use prentice_core::environment::{Access, Edit, Environment, Mode, Opened, Script};
+use prentice_core::protocol::{Events, Report};
+use prentice_core::tool::{Output, ToolError};
+use prentice_shell::{Policy, Setup};
+pub use tracking::{describe, diff, names, open_snapshots};
+
+use crate::grants::Grants;
+use crate::places::Places;
+
+pub struct Workspace {
+    places: Places,
+    setup: Setup,
+    mode: Mode,
+    /// Variables that commands inherit besides the allow-list.
+    variables: Vec<String>,
+    /// Reading only.
+    base: Policy,
+    grants: Grants,
+    events: Events,
+    shells: Mutex<commands::Shells>,
+    background: tokio::sync::Mutex<Vec<commands::Background>>,
+    tracking: tracking::Tracking,
+}
+
+impl Workspace {
+    /// `title` names the task for `undo`.
+    pub fn new(
+        places: &Places,
+        setup: Setup,
+        sandbox: crate::settings::Sandbox,
+        grants: Grants,
+        events: Events,
+        title: String,
+    ) -> crate::Result<Self> {
+        let (shells, background, tracking) = (Mutex::default(), Default::default(), tracking::Tracking::new(title));
+        Ok(Self {
+            places: places.clone(),
+            setup,
+            mode: sandbox.mode,
+            variables: sandbox.env,
+            base: places.policy()?,
+            grants,
+            events,
+            shells,
+            background,
+            tracking,
+        })
+    }
+
+    /// The mode and the grants, with `once` on top. With `writes`, that includes the workspace.
+    fn policy(&self, writes: bool, once: &[Access]) -> Policy {
+        let mut policy = self.base.clone();
+        policy.allow(&Access::Write(self.setup.temp.clone()));
+        if self.mode != Mode::ReadOnly {
+            policy.allow(&Access::Write(self.places.cache()));
+            if writes {
+                policy.allow(&Access::Write(self.places.workspace.clone()));
+            }
+        }
+        self.grants.held().iter().chain(once).for_each(|access| policy.allow(access));
+        policy
+    }
+
+    /// Asks for those of `wanted` that are not allowed already.
+    async fn require(&self, wanted: &[Access], writes: bool, reason: &str) -> Result<(), ToolError> {
+        let (policy, held) = (self.policy(writes, &[]), self.grants.held());
+        let missing: Vec<_> =
+            wanted.iter().filter(|access| !policy.permits(access) && !held.contains(access)).cloned().collect();
+        if missing.is_empty() || self.mode == Mode::Full {
+            return Ok(());
+        }
+        let is_beyond_undo = |access: &Access| match access {
+            Access::Write(path) => {
+                !writes || !path.starts_with(&self.places.workspace) || self.places.workspace == self.places.user_home
+            }
+            other => *other == Access::Full,
+        };
+        let warning = if missing.iter().any(is_beyond_undo) && self.mode != Mode::ReadOnly {
+            "\n(`prentice undo` will not cover this.)"
+        } else {
+            ""
+        };
+        self.grants.require(&missing, format!("{reason}{warning}")).await
+    }
+
+    /// Ends every command and books what the task changed.
+    pub async fn close(&self, report: &mut Report) {
+        self.end_commands().await;
+        if let Err(error) = self.finish_tracking(report).await {
+            self.events.notice(format!("Undo may not cover this task: {error}"));
+        }
+    }
+}
+
+#[async_trait]
+impl Environment for Workspace {
+    async fn run(&self, script: Script) -> Result<Output, ToolError> {
+        self.run_script(script).await
+    }
+
+    async fn process(&self, id: Option<u32>, wait: Duration, stop: bool) -> Result<Output, ToolError> {
+        self.attend_process(id, wait, stop).await
+    }
+
+    async fn open(&self, path: &str) -> Result<Opened, ToolError> {
+        self.open_file(path).await
+    }
+
+    async fn write(&self, path: &str, edit: Edit<'_>) -> Result<Output, ToolError> {
+        self.write_file(path, edit).await
+    }
+}

@@ -1,0 +1,191 @@
+//! Snapshots around each step that may write: what it changed, and what must wait for the user.
+
+use std::sync::{Arc, Mutex};
+
+use prentice_core::environment::Access;
+use prentice_core::lock;
+use prentice_core::protocol::Report;
+use prentice_core::text::some_of;
+use prentice_core::tool::{Output, ToolError};
+use prentice_shell::Level;
+use prentice_snapshots::{Change, Error, Proposal, Snapshots};
+
+use super::Workspace;
+use crate::places::Places;
+
+pub const TOO_LARGE: &str = "The workspace is too large to snapshot, so writing there needs a grant.";
+
+pub struct Tracking {
+    title: String,
+    state: Arc<Mutex<Option<State>>>,
+}
+
+struct State {
+    snapshots: Snapshots,
+    /// False if the workspace is too large.
+    whole: bool,
+    /// Something that the task started may be changing files.
+    open: bool,
+}
+
+impl Tracking {
+    pub fn new(title: String) -> Self {
+        Self { title, state: Arc::default() }
+    }
+}
+
+/// Opens them, and settles the step that a killed task left open. Gives what that step had to have held.
+pub fn open_snapshots(places: &Places) -> crate::Result<(Snapshots, Vec<Proposal>)> {
+    let mut policy = places.policy()?;
+    policy.allow(&Access::Write(places.workspace.clone()));
+    let has_exceptions = policy.is_stricter_inside(&places.workspace, Level::Write);
+    let skip = Box::new(move |path: &std::path::Path| has_exceptions && policy.level(path) != Level::Write);
+    let mut snapshots = Snapshots::open(&places.snapshots(), &places.workspace, skip)?;
+    let held = snapshots.recover()?;
+    Ok((snapshots, held))
+}
+
+/// Each name once. A folder that came or went stands for all inside it.
+pub fn names<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<String> {
+    let mut names: Vec<_> = changes.into_iter().map(Change::name).collect();
+    names.dedup();
+    if names.len() > 8 {
+        names.dedup_by(|name, folder| folder.ends_with('/') && name.starts_with(&*folder));
+    }
+    names
+}
+
+/// Such as `created a.txt, b.txt`.
+pub fn describe(changes: &[Change]) -> Vec<String> {
+    let of =
+        |verb| Some(names(changes.iter().filter(|change| change.verb() == verb))).filter(|names| !names.is_empty());
+    ["created", "changed", "deleted"]
+        .into_iter()
+        .filter_map(|verb| Some(format!("{verb} {}", some_of(&of(verb)?, 8))))
+        .collect()
+}
+
+pub fn diff(proposal: &Proposal) -> String {
+    let name = proposal.change.path.display().to_string();
+    let diff = similar::TextDiff::from_lines(&proposal.before, &proposal.after)
+        .unified_diff()
+        .header(&name, &name)
+        .to_string();
+    if diff.is_empty() { format!("{name} is {}, with the same text.\n", proposal.change.verb()) } else { diff }
+}
+
+impl Workspace {
+    /// Runs off the main thread, since a first snapshot can take seconds.
+    async fn tracked<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Option<State>) -> crate::Result<T> + Send + 'static,
+    ) -> Result<T, ToolError> {
+        let state = self.tracking.state.clone();
+        let result =
+            tokio::task::spawn_blocking(move || work(&mut lock(&state)).map_err(|error| error.to_string())).await;
+        result.unwrap_or_else(|panic| Err(panic.to_string())).map_err(ToolError::Failed)
+    }
+
+    /// Takes the task's first snapshot, and says whether the workspace is small enough for one.
+    pub(super) async fn can_snapshot(&self) -> Result<bool, ToolError> {
+        if let Some(state) = &*lock(&self.tracking.state) {
+            return Ok(state.whole);
+        }
+        let places = self.places.clone();
+        self.tracked(move |state| {
+            let mut snapshots = open_snapshots(&places)?.0;
+            let whole = match snapshots.take() {
+                Err(Error::TooLarge) => false,
+                taken => taken.map(|()| true)?,
+            };
+            if !whole {
+                snapshots.narrow_to_orders()?;
+            }
+            Ok(state.insert(State { snapshots, whole, open: false }).whole)
+        })
+        .await
+    }
+
+    /// From here to [`Self::end_step`], what changes is the task's doing.
+    pub(super) async fn begin_step(&self) -> Result<(), ToolError> {
+        let title = self.tracking.title.clone();
+        self.tracked(move |state| {
+            if let Some(state) = state.as_mut().filter(|state| !state.open) {
+                state.snapshots.begin(&title)?;
+                state.open = true;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Adds the changes to `output`, and says whether they are known.
+    pub(super) async fn end_step(&self, output: &mut Output) -> Result<bool, ToolError> {
+        let goes_on = self.running().await > 0;
+        let ended = self.tracked(move |state| {
+            let Some(state) = state.as_mut().filter(|state| state.open) else { return Ok(None) };
+            let mut changes = state.snapshots.end(goes_on)?;
+            state.open = goes_on;
+            Ok(Some((state.snapshots.hold(&mut changes)?, changes, state.whole)))
+        });
+        let (held, mut changes, whole) = match ended.await {
+            Ok(ended) => ended.unwrap_or_default(),
+            Err(error) => {
+                output.footer.push(format!("what this changed is unknown: {error}"));
+                return Ok(false);
+            }
+        };
+        if !held.is_empty() {
+            changes.extend(self.review(held, output).await?);
+        }
+        output.changes = describe(&changes);
+        Ok(whole)
+    }
+
+    /// Puts held changes to the user, and gives those that they accept.
+    async fn review(&self, held: Vec<Proposal>, output: &mut Output) -> Result<Vec<Change>, ToolError> {
+        let (root, granted) = (&self.places.workspace, self.grants.held());
+        let is_granted = |path: &std::path::Path| {
+            granted.iter().any(|access| matches!(access, Access::Write(inside) if path.starts_with(inside) && !root.starts_with(inside)))
+        };
+        let wanted: Vec<_> = held
+            .iter()
+            .map(|proposal| root.join(&proposal.change.path))
+            .filter(|path| !is_granted(path))
+            .map(Access::Write)
+            .collect();
+        let reason = format!(
+            "These files act later, outside the sandbox or as standing orders.\n{}",
+            held.iter().map(diff).collect::<String>()
+        );
+        let answer = if wanted.is_empty() { Some(true) } else { self.grants.ask(&wanted, reason).await? };
+        let changes: Vec<_> = held.into_iter().map(|proposal| proposal.change).collect();
+        let paths = some_of(&changes.iter().map(|change| change.path.display().to_string()).collect::<Vec<_>>(), 8);
+        if let Some(accepted) = answer {
+            let changes = changes.clone();
+            self.tracked(move |state| {
+                Ok(state.as_mut().map(|state| state.snapshots.settle(&changes, accepted)).transpose()?)
+            })
+            .await?;
+        }
+        let what = match answer {
+            Some(true) => return Ok(changes),
+            Some(false) => format!("The user refused the change to {paths}, so it was taken back."),
+            None => format!(
+                "The change to {paths} is held back, because that file acts later. `prentice accept` shows it and applies it."
+            ),
+        };
+        output.footer.push(format!("{what} Do not try it another way."));
+        output.blocked = Some(what);
+        Ok(Vec::new())
+    }
+
+    pub(super) async fn finish_tracking(&self, report: &mut Report) -> Result<(), ToolError> {
+        let mut last = Output::default();
+        self.end_step(&mut last).await?;
+        last.blocked.iter().for_each(|what| report.block(what));
+        let changes = self.tracked(|state| Ok(state.take().map(|state| state.snapshots.finish()).transpose()?)).await?;
+        report.changed = names(&changes.unwrap_or_default());
+        Ok(())
+    }
+}

@@ -1,0 +1,23 @@
+//! The vocabulary of Prentice, its one loop, and the context builder. Start reading at [`task`].
+//!
+//! This crate does no I/O. Models, tools, the journal and the place where commands run are traits,
+//! so every role is the same loop with another prompt, tool set and budget.
+
+pub mod compaction;
+pub mod dialect;
+pub mod environment;
+pub mod history;
+pub mod model;
+mod progress;
+pub mod protocol;
+mod steps;
+pub mod task;
+pub mod text;
+pub mod tool;
+
+pub use tokio_util::sync::CancellationToken;
+
+/// Locks a mutex whose data stays valid even if a holder panicked.
+pub fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -1,0 +1,158 @@
+//! What is said to a model and what comes back.
+
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::Events;
+use crate::text::tokens;
+use crate::tool::{Output, ToolSpec};
+
+#[async_trait]
+pub trait Model: Send + Sync {
+    /// `PROVIDER/MODEL`, for the ledger.
+    fn name(&self) -> &str;
+
+    /// Loads the model or asks its server about it. Later calls return at once.
+    async fn prepare(&self, events: &Events) -> Result<Profile, ModelError>;
+
+    /// Streams text to `events` and returns the whole reply. Dropping the future cancels it.
+    async fn respond(&self, request: &Request<'_>, events: &Events) -> Result<Reply, ModelError>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Profile {
+    /// The tokens that the model really accepts, prompt and reply together.
+    pub window: usize,
+    /// Too small to follow JSON tools: see [`crate::dialect::Dialect::Shell`].
+    pub small: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ModelError {
+    #[error("The request does not fit the model's context window.")]
+    Overflow { window: Option<usize> },
+    #[error("{0}")]
+    Failed(String),
+}
+
+pub struct Request<'a> {
+    /// The role's own prompt.
+    pub system: &'a str,
+    /// The user's standing orders.
+    pub orders: &'a str,
+    pub tools: &'a [ToolSpec],
+    pub messages: Vec<Message>,
+}
+
+impl Request<'_> {
+    pub fn system_text(&self) -> String {
+        crate::text::paragraphs([self.system, self.orders])
+    }
+
+    pub fn tokens(&self) -> usize {
+        let tools: usize = self.tools.iter().map(|tool| tokens(&tool.to_json().to_string())).sum();
+        tools + tokens(self.system) + tokens(self.orders) + self.messages.iter().map(Message::tokens).sum::<usize>()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Message {
+    /// `context` is what the runtime adds to the user's own words.
+    User {
+        text: String,
+        context: String,
+    },
+    Assistant(Reply),
+    /// `output` is as the model is to see it: cut or masked already.
+    Tool {
+        id: String,
+        output: Output,
+    },
+}
+
+impl Message {
+    pub fn user(text: impl Into<String>) -> Self {
+        Self::User { text: text.into(), context: String::new() }
+    }
+
+    pub fn tokens(&self) -> usize {
+        4 + match self {
+            Self::User { text, context } => tokens(text) + tokens(context),
+            Self::Assistant(reply) => {
+                let calls: usize = reply.calls.iter().map(|call| 8 + tokens(&call.arguments)).sum();
+                calls + tokens(&reply.text) + tokens(&reply.reasoning)
+            }
+            Self::Tool { output, .. } => tokens(&output.to_text()) + output.image.as_ref().map_or(0, |_| Image::TOKENS),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    /// A `data:` URL.
+    pub url: std::sync::Arc<str>,
+}
+
+impl Image {
+    /// Providers scale images down, so the cost does not follow the file's size.
+    pub const TOKENS: usize = 1200;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reply {
+    pub text: String,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub reasoning: String,
+    pub calls: Vec<Call>,
+    pub usage: Usage,
+    #[serde(skip)]
+    pub cut: Option<Cut>,
+}
+
+/// Why a reply ended before it was whole.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Cut {
+    #[error("the model's output token limit cut its reply off")]
+    Limit,
+    #[error("the connection ended before the reply was whole")]
+    Connection,
+    #[error("the model or its connection stopped in the middle of a tool call")]
+    MidCall,
+    #[error("the model sent an empty reply")]
+    Empty,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub id: String,
+    pub name: String,
+    /// JSON exactly as the model wrote it, which may be malformed.
+    pub arguments: String,
+}
+
+impl Call {
+    /// Servers parse the calls in a history and refuse the whole request over a malformed one.
+    pub fn valid_arguments(&self) -> std::borrow::Cow<'_, str> {
+        match serde_json::from_str::<&serde_json::value::RawValue>(&self.arguments) {
+            Ok(json) if json.get().starts_with('{') => self.arguments.as_str().into(),
+            _ => serde_json::json!({ "malformed": self.arguments }).to_string().into(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// All prompt tokens, cached ones included.
+    pub input: u64,
+    pub cached: u64,
+    pub output: u64,
+}
+
+impl std::ops::AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.input = self.input.saturating_add(other.input);
+        self.cached = self.cached.saturating_add(other.cached);
+        self.output = self.output.saturating_add(other.output);
+    }
+}

@@ -1,0 +1,169 @@
+//! What front ends send and what they draw.
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use crate::environment::Access;
+use crate::model::Usage;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Command {
+    /// A correction, read before the next tool runs.
+    Steer {
+        text: String,
+    },
+    Cancel,
+    /// Nobody will answer questions any more.
+    Leave,
+    /// Answers [`Event::Question`].
+    Answer {
+        id: u64,
+        text: String,
+    },
+    /// Answers [`Event::GrantRequest`].
+    Grant {
+        id: u64,
+        scope: Scope,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Scope {
+    Deny,
+    Once,
+    Conversation,
+    /// Every conversation in this workspace.
+    Always,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Event {
+    Started {
+        conversation: String,
+        model: String,
+    },
+    /// A request has gone to the model.
+    Waiting,
+    Text {
+        text: String,
+    },
+    Reasoning {
+        text: String,
+    },
+    /// Slow work other than a step, such as a download. `total` is 0 when unknown.
+    Progress {
+        label: String,
+        done: u64,
+        total: u64,
+        bytes: bool,
+    },
+    Call {
+        step: u32,
+        name: String,
+        arguments: String,
+        subject: String,
+    },
+    Output {
+        step: u32,
+        text: String,
+        failed: bool,
+    },
+    Notice {
+        text: String,
+    },
+    Question {
+        id: u64,
+        question: String,
+        choices: Vec<String>,
+    },
+    GrantRequest {
+        id: u64,
+        access: Vec<Access>,
+        reason: String,
+    },
+    Result(Report),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Done,
+    Failed,
+    Blocked,
+    OutOfBudget,
+    Cancelled,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Done => "done",
+            Self::Failed => "failed",
+            Self::Blocked => "blocked",
+            Self::OutOfBudget => "out of budget",
+            Self::Cancelled => "cancelled",
+        })
+    }
+}
+
+/// How a task ended.
+#[derive(Debug, Clone, Serialize)]
+pub struct Report {
+    pub outcome: Outcome,
+    pub answer: String,
+    pub conversation: String,
+    /// Tool calls made.
+    pub steps: u32,
+    pub usage: Usage,
+    /// Why the outcome is not `done`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// Workspace files that `undo` would put back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub changed: Vec<String>,
+}
+
+impl Report {
+    pub fn new(outcome: Outcome, reason: Option<String>) -> Self {
+        let (answer, conversation, usage, changed) = Default::default();
+        Self { outcome, answer, conversation, steps: 0, usage, reason, changed }
+    }
+
+    /// Records something that was refused. A task that met a refusal is never `done`.
+    pub fn block(&mut self, what: &str) {
+        if self.outcome == Outcome::Done {
+            self.outcome = Outcome::Blocked;
+        }
+        match &mut self.reason {
+            Some(reason) if reason.contains(what) => {}
+            Some(reason) => *reason = format!("{reason}\n{what}"),
+            None => self.reason = Some(what.into()),
+        }
+    }
+}
+
+/// The sending end of the event stream. A task goes on when nobody listens.
+#[derive(Clone)]
+pub struct Events(mpsc::UnboundedSender<Event>);
+
+impl Events {
+    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), receiver)
+    }
+
+    pub fn send(&self, event: Event) {
+        let _ = self.0.send(event);
+    }
+
+    pub fn notice(&self, text: impl Into<String>) {
+        self.send(Event::Notice { text: text.into() });
+    }
+
+    pub fn progress(&self, label: &str, done: usize, total: usize) {
+        self.send(Event::Progress { label: label.into(), done: done as u64, total: total as u64, bytes: false });
+    }
+}

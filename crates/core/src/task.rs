@@ -1,0 +1,179 @@
+//! The loop: ask the model, run its calls, and repeat until it answers.
+
+use tokio::sync::mpsc;
+
+use crate::CancellationToken;
+use crate::history::{Entry, History, Journal, JournalError, Said};
+use crate::model::{Cut, Model, ModelError, Reply, Request};
+use crate::progress::{Progress, Verdict};
+use crate::protocol::{Event, Events, Outcome, Report};
+use crate::tool::{Tool, ToolSpec};
+
+/// How often one turn is asked for again after an overflow or a reply that was cut off.
+const RETRIES: u32 = 2;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Budget {
+    /// Tool calls.
+    pub steps: u32,
+    /// Input and output tokens of all model calls together.
+    pub tokens: Option<u64>,
+    /// The size of request that compaction aims to stay under.
+    pub context: usize,
+}
+
+/// A role: all that makes one use of the loop differ from another.
+pub struct Task<'a> {
+    /// The role's name in the ledger.
+    pub role: &'a str,
+    pub model: &'a dyn Model,
+    pub summarizer: &'a dyn Model,
+    pub tools: &'a [Box<dyn Tool>],
+    pub budget: Budget,
+    pub journal: &'a dyn Journal,
+    pub events: &'a Events,
+    pub cancel: &'a CancellationToken,
+}
+
+pub(crate) struct Run<'a> {
+    pub task: Task<'a>,
+    pub history: &'a mut History,
+    pub steering: &'a mut mpsc::UnboundedReceiver<String>,
+    pub specs: Vec<ToolSpec>,
+    pub window: usize,
+    pub report: Report,
+}
+
+/// An end other than an answer.
+pub(crate) struct Stop(pub Outcome, pub String);
+
+impl From<JournalError> for Stop {
+    fn from(error: JournalError) -> Self {
+        Self(Outcome::Failed, error.0)
+    }
+}
+
+impl From<ModelError> for Stop {
+    fn from(error: ModelError) -> Self {
+        Self(Outcome::Failed, error.to_string())
+    }
+}
+
+impl<'a> Task<'a> {
+    /// Works on `said` until the model answers or something stops it.
+    pub async fn run(
+        self,
+        said: Said,
+        history: &'a mut History,
+        steering: &'a mut mpsc::UnboundedReceiver<String>,
+    ) -> Report {
+        let (cancel, specs) = (self.cancel, self.tools.iter().map(|tool| tool.spec()).collect());
+        let mut run = Run { task: self, history, steering, specs, window: 0, report: Report::new(Outcome::Done, None) };
+        let cancelled = || Err(Stop(Outcome::Cancelled, "Cancelled.".into()));
+        let ended = cancel.run_until_cancelled(run.work(said)).await.unwrap_or_else(cancelled);
+        match run.close_open_steps().and(ended) {
+            Ok(answer) => run.report.answer = answer,
+            Err(Stop(outcome, reason)) => {
+                run.report.outcome = outcome;
+                if let Some(refused) = run.report.reason.replace(reason) {
+                    run.report.block(&refused);
+                }
+            }
+        }
+        run.report
+    }
+}
+
+impl Run<'_> {
+    async fn work(&mut self, said: Said) -> Result<String, Stop> {
+        self.close_open_steps()?;
+        self.record(Entry::User(said))?;
+        self.window = self.task.model.prepare(self.task.events).await?.window;
+        let mut progress = Progress::default();
+        loop {
+            while let Ok(text) = self.steering.try_recv() {
+                self.record(Entry::User(Said { text, ..Said::default() }))?;
+            }
+            let (mut reply, estimate) = self.ask().await?;
+            self.name_calls(&mut reply.calls);
+            let answer = reply.calls.is_empty().then(|| reply.text.trim().to_owned());
+            self.record(Entry::Assistant { reply, estimate })?;
+            match answer {
+                Some(answer) if self.steering.is_empty() => return Ok(answer),
+                Some(_) => continue,
+                None => self.run_steps().await?,
+            }
+            match progress.judge(self.history.newest_steps()) {
+                Verdict::Carry => {}
+                Verdict::Advise(text) => self.record(Entry::Guidance { text: text.into() })?,
+                Verdict::Stop(reason) => return Err(Stop(Outcome::Failed, reason)),
+            }
+        }
+    }
+
+    /// Gets one whole reply, and the estimated size of the request that it answers.
+    async fn ask(&mut self) -> Result<(Reply, usize), Stop> {
+        let mut retries = 0;
+        loop {
+            let spent = self.report.usage.input.saturating_add(self.report.usage.output);
+            if let Some(limit) = self.task.budget.tokens.filter(|limit| spent >= *limit) {
+                return Err(Stop(
+                    Outcome::OutOfBudget,
+                    format!("The task used {spent} tokens of its budget of {limit}."),
+                ));
+            }
+            self.make_room().await?;
+            let (request, model, events) = (self.request(), self.task.model, self.task.events);
+            let estimate = request.tokens();
+            events.send(Event::Waiting);
+            let trouble = match model.respond(&request, events).await {
+                Ok(reply) => match self.account(self.task.role, model, estimate, &reply)? {
+                    None => return Ok((reply, estimate)),
+                    Some(cut) => {
+                        if matches!(cut, Cut::Limit | Cut::MidCall) && retries == 0 {
+                            self.record(Entry::Guidance { text: include_str!("prompts/cut-off.md").trim().into() })?;
+                        }
+                        cut.to_string()
+                    }
+                },
+                Err(ModelError::Overflow { window }) => {
+                    self.shrink_window(window, estimate);
+                    format!("the request, about {estimate} tokens, does not fit the model's context window")
+                }
+                Err(error) => return Err(error.into()),
+            };
+            if retries == RETRIES {
+                return Err(Stop(Outcome::Failed, format!("Gave up after {} tries: {trouble}.", RETRIES + 1)));
+            }
+            events.notice(format!("Trying again: {trouble}."));
+            retries += 1;
+        }
+    }
+
+    /// Books a model call, by estimate if the server reported nothing, and says if it was cut off.
+    pub(crate) fn account(
+        &mut self,
+        role: &str,
+        model: &dyn Model,
+        estimate: usize,
+        reply: &Reply,
+    ) -> Result<Option<Cut>, Stop> {
+        let mut usage = reply.usage;
+        if usage.input == 0 {
+            usage.input = estimate as u64;
+            usage.output = crate::model::Message::Assistant(reply.clone()).tokens() as u64;
+        }
+        self.report.usage += usage;
+        self.task.journal.spend(role, model.name(), usage)?;
+        Ok(reply.cut.or((reply.calls.is_empty() && reply.text.trim().is_empty()).then_some(Cut::Empty)))
+    }
+
+    pub(crate) fn request(&self) -> Request<'_> {
+        let history = &*self.history;
+        Request { system: &history.system, orders: &history.orders, tools: &self.specs, messages: history.messages() }
+    }
+
+    pub(crate) fn record(&mut self, entry: Entry) -> Result<(), JournalError> {
+        self.history.record(self.task.journal, entry)
+    }
+}

@@ -1,0 +1,4 @@
+use prentice_core::tool::ToolSpec;
+pub fn tools() -> Vec<ToolSpec> {
+    vec![]
+}

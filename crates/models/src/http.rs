@@ -1,0 +1,22 @@
+//! The one way that an HTTP client is made.
+
+use std::time::Duration;
+
+/// A client for `url`'s host. Reads have no time limit, since a local server can take many minutes over a prompt.
+pub fn client(url: &reqwest::Url) -> reqwest::ClientBuilder {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds with no more than a C compiler")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut client = reqwest::Client::builder()
+        .user_agent(concat!("prentice/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(Duration::from_secs(20))
+        .tcp_keepalive(Duration::from_secs(30));
+    if url.scheme() == "http" {
+        // Loading the system's certificates takes longer than the rest of start-up.
+        client = client.tls_certs_only([]);
+    }
+    if matches!(url.host_str(), Some("localhost" | "127.0.0.1" | "[::1]")) { client.no_proxy() } else { client }
+}
+
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

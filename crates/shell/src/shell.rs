@@ -1,0 +1,108 @@
+//! Prentice's side of a warden.
+
+use std::io::{self, IoSlice, Read};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use prentice_core::environment::Language;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use rustix::process::{Pid, WaitOptions};
+
+use crate::variables::{self, Variables};
+use crate::wire::{self, Confinement, Order, Protection, Ready, Setup};
+use crate::{Capture, Policy, Process, warden};
+
+/// A script comes on standard input, so that it has no size limit and `pkill -f` never matches it.
+const BASH: &str = r#"IFS= read -rd '' BASH_SCRIPT; exec </dev/null; eval "$BASH_SCRIPT""#;
+
+/// Dropping it ends every command that it started, and waits for that.
+pub struct Shell {
+    control: UnixStream,
+    child: Child,
+    ready: Option<Ready>,
+    outputs: PathBuf,
+}
+
+impl Shell {
+    /// A shell whose commands each take a policy. [`Self::protection`] says if it can enforce one.
+    pub fn confined(setup: &Setup) -> io::Result<Self> {
+        // A failed attempt at namespaces cannot be undone from inside, so the second is a new process.
+        Self::start(setup, Confinement::WithNamespaces).or_else(|_| Self::start(setup, Confinement::WithoutNamespaces))
+    }
+
+    pub fn bare(setup: &Setup) -> io::Result<Self> {
+        Self::start(setup, Confinement::None)
+    }
+
+    fn start(setup: &Setup, confinement: Confinement) -> io::Result<Self> {
+        let (control, theirs) = UnixStream::pair()?;
+        // On Linux this works even after an upgrade has replaced the program.
+        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+        let child = Command::new(program)
+            .arg0(warden::NAME)
+            .env_clear()
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let mut shell = Self { control, child, ready: None, outputs: setup.outputs.clone() };
+        wire::send(&shell.control, &(setup, confinement))?;
+        let ready: Ready = wire::receive(&shell.control)?;
+        if ready.pid != shell.child.id() as i32 {
+            // The child has handed over to a sibling inside the namespaces.
+            shell.child.wait()?;
+        }
+        shell.ready = Some(ready);
+        Ok(shell)
+    }
+
+    /// Without namespaces, something else on the machine can kill a warden.
+    pub fn is_alive(&self) -> bool {
+        rustix::net::recv(&self.control, &mut [0], rustix::net::RecvFlags::DONTWAIT).is_err()
+    }
+
+    pub fn protection(&self) -> Protection {
+        self.ready.as_ref().map(|ready| ready.protection.clone()).unwrap_or_default()
+    }
+
+    pub fn spawn(
+        &self,
+        language: Language,
+        source: &str,
+        variables: Variables,
+        policy: Option<Policy>,
+    ) -> io::Result<Process> {
+        let argv: &[&str] = match language {
+            Language::Bash => &["bash", "--norc", "-c", BASH],
+            Language::Python => &["python3", "-"],
+        };
+        let (socket, their_socket) = UnixStream::pair()?;
+        let (output, their_output) = io::pipe()?;
+        let descriptors = [their_socket.as_fd(), their_output.as_fd()];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
+        let mut attached = SendAncillaryBuffer::new(&mut space);
+        attached.push(SendAncillaryMessage::ScmRights(&descriptors));
+        rustix::net::sendmsg(&self.control, &[IoSlice::new(b".")], &mut attached, SendFlags::empty())?;
+        drop((their_socket, their_output));
+        let capture = Capture::encoded(self.outputs.clone(), variables::encoding(&variables));
+        let argv = argv.iter().map(|word| (*word).into()).collect();
+        wire::send(&socket, &Order { argv, input: source.into(), variables, policy })?;
+        Process::new(socket, output, capture)
+    }
+}
+
+impl Drop for Shell {
+    fn drop(&mut self) {
+        let _ = self.control.shutdown(std::net::Shutdown::Write);
+        let _ = self.control.read(&mut [0]);
+        match self.ready.as_ref().and_then(|ready| Pid::from_raw(ready.pid)) {
+            Some(pid) => drop(rustix::process::waitpid(Some(pid), WaitOptions::empty())),
+            None => drop(self.child.wait()),
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The journal, the usage ledger and the grants, in one SQLite file.
+//!
+//! Many processes write to it at once, so the file is touched only through SQLite: closing any
+//! other descriptor on it would drop this process's locks.
+
+mod conversation;
+mod grants;
+pub mod sqlite;
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+pub use conversation::{Conversation, Summary};
+use prentice_core::lock;
+use prentice_core::protocol::Events;
+use rusqlite::{Connection, ErrorCode};
+
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1-journal.sql")];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(String);
+
+#[derive(Clone)]
+pub struct Store {
+    path: PathBuf,
+    connection: Arc<Mutex<Result<Connection, String>>>,
+}
+
+impl Store {
+    pub fn open(path: &Path, events: &Events) -> Result<Self, StoreError> {
+        if sqlite::is_shared(path) {
+            events.notice(format!(
+                "{} is on a network or shared file system, where locks are unreliable, so it is used without WAL. \
+                 Set PRENTICE_HOME to a local folder.",
+                path.display()
+            ));
+        }
+        let connection = sqlite::open(path, MIGRATIONS).map_err(|error| explain(path, &error))?;
+        Ok(Self { path: path.into(), connection: Arc::new(Mutex::new(Ok(connection))) })
+    }
+
+    /// Reads every page, and fails as any use would on a damaged one.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.with(|db| match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
+            report if report == "ok" => Ok(()),
+            report => Err(rusqlite::Error::SqliteFailure(
+                rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT),
+                Some(report),
+            )),
+        })
+    }
+
+    /// At the first sign of damage the connection is closed for good, so nothing more is written.
+    fn with<T>(&self, work: impl FnOnce(&Connection) -> rusqlite::Result<T>) -> Result<T, StoreError> {
+        let mut connection = lock(&self.connection);
+        let error = match work(connection.as_ref().map_err(|why| StoreError(why.clone()))?) {
+            Ok(value) => return Ok(value),
+            Err(error) => sqlite::OpenError::Sqlite(error),
+        };
+        if is_damage(&error) {
+            *connection = Err(format!("{} is damaged.", self.path.display()));
+        }
+        Err(explain(&self.path, &error))
+    }
+}
+
+fn is_damage(error: &sqlite::OpenError) -> bool {
+    let sqlite::OpenError::Sqlite(error) = error else { return false };
+    matches!(error.sqlite_error_code(), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase))
+}
+
+/// For damage, this also keeps a copy, which is safe because the connection is closed by then.
+fn explain(path: &Path, error: &sqlite::OpenError) -> StoreError {
+    let name = path.display();
+    if !is_damage(error) {
+        return StoreError(format!("Cannot use {name}: {error}."));
+    }
+    let copy = format!("{name}.damaged");
+    let kept = Path::new(&copy).exists() || {
+        let _ = std::fs::copy(format!("{name}-wal"), format!("{copy}-wal"));
+        std::fs::copy(path, &copy).is_ok()
+    };
+    let kept = if kept { format!(" A copy is in {copy}.") } else { String::new() };
+    StoreError(format!(
+        "{name} is damaged ({error}), so Prentice has stopped writing to it.{kept} Restore a backup, salvage it with \
+         sqlite3's `.recover`, or move it away to start afresh."
+    ))
+}

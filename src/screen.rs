@@ -1,0 +1,322 @@
+//! Drawing a task's events: finished lines, with one live line below them in a terminal.
+
+use std::io::{IsTerminal, Write};
+use std::time::{Duration, Instant};
+
+use console::{Style, Term, style, truncate_str};
+use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
+use prentice_core::environment::Access;
+use prentice_core::protocol::{Event, Outcome, Report};
+use prentice_core::text::{count, one_line, some_of};
+
+/// `text` with control characters made visible, so that a terminal shows them and never obeys them.
+pub fn inert(text: &str) -> String {
+    let is_active = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(|c| if is_active(c) { c.escape_debug().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// A line of progress. A closed pipe is the reader's choice, not an error.
+pub fn tell(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A line of the result.
+pub fn print(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+pub fn print_json(value: &impl serde::Serialize) {
+    print(&serde_json::to_string(value).unwrap_or_default());
+}
+
+fn paint(text: &str, paint: Style) -> String {
+    paint.for_stderr().apply_to(inert(text)).to_string()
+}
+
+fn dim(text: &str) -> String {
+    paint(text, Style::new().dim())
+}
+
+pub fn notice(text: &str) -> String {
+    format!("{} {}", paint("!", Style::new().yellow().bold()), inert(text))
+}
+
+pub fn complain(text: &str) {
+    tell(&format!("{} {}", paint("error:", Style::new().red().bold()), inert(text)));
+}
+
+pub fn coloured_diff(text: &str) -> String {
+    let colour = |line: &str| match line.chars().next() {
+        Some('+') => Style::new().green(),
+        Some('-') => Style::new().red(),
+        _ => Style::new(),
+    };
+    text.lines().map(|line| format!("  {}", paint(line, colour(line)))).collect::<Vec<_>>().join("\n")
+}
+
+pub struct Screen {
+    /// The live line, if progress goes to a terminal.
+    live: Option<ProgressBar>,
+    /// Whether the model's text is shown as it comes, which it is if the answer goes to the terminal too.
+    streams: bool,
+    /// The unfinished last line of that text.
+    partial: String,
+    /// The model's text since the last request.
+    said: String,
+    status: String,
+    since: Instant,
+    started: Instant,
+    /// The steps that are running, as they will be listed.
+    running: Vec<(u32, String)>,
+    /// The last tenth of a download that was reported in a pipe.
+    tenths: u64,
+}
+
+impl Screen {
+    pub fn new() -> Self {
+        let live = (std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb"))
+            .then(|| {
+                let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(30));
+                bar.with_style(
+                    ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
+                )
+            });
+        let (streams, now) = (live.is_some() && std::io::stdout().is_terminal(), Instant::now());
+        Self {
+            live,
+            streams,
+            partial: String::new(),
+            said: String::new(),
+            status: "Starting".into(),
+            since: now,
+            started: now,
+            running: Vec::new(),
+            tenths: 0,
+        }
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.live.is_some()
+    }
+
+    fn fit(&self, line: &str) -> String {
+        let width = if self.is_live() { usize::from(Term::stderr().size().1).saturating_sub(1) } else { 160 };
+        truncate_str(line, width.max(8), "…").into()
+    }
+
+    pub fn line(&mut self, line: &str) {
+        let partial = std::mem::take(&mut self.partial);
+        let write = || {
+            if !partial.is_empty() {
+                print(&partial);
+            }
+            tell(line);
+        };
+        self.suspend(write);
+    }
+
+    fn suspend(&self, write: impl FnOnce()) {
+        match &self.live {
+            Some(live) => {
+                live.set_message("");
+                live.suspend(write);
+            }
+            None => write(),
+        }
+    }
+
+    /// Draws the live line. `typed` is the user's unsent line; with `asking`, the task waits for it.
+    pub fn draw(&self, typed: &str, asking: bool) {
+        let Some(live) = &self.live else { return };
+        const FRAMES: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
+        let waited = self.since.elapsed();
+        let spinner =
+            paint(FRAMES[(self.started.elapsed().as_millis() / 100) as usize % FRAMES.len()], Style::new().cyan());
+        let time =
+            if waited >= Duration::from_secs(2) { dim(&format!(" {} s", waited.as_secs())) } else { String::new() };
+        let status = self.running.first().map_or(&self.status, |(_, step)| step);
+        let status = (!asking).then(|| self.fit(&format!("{spinner}{time} {status}")));
+        let input = (asking || !typed.is_empty()).then(|| {
+            format!("{} {}{}", paint("›", Style::new().cyan().bold()), inert(typed), paint(" ", Style::new().reverse()))
+        });
+        live.set_message(
+            [Some(self.partial.clone()).filter(|text| !text.is_empty()), status, input]
+                .into_iter()
+                .flatten()
+                .collect::<Vec<_>>()
+                .join("\n"),
+        );
+    }
+
+    /// Called now and then, so that a long silence in a log is seen to be a wait.
+    pub fn heartbeat(&mut self) {
+        if !self.is_live() && self.since.elapsed() >= Duration::from_secs(10) {
+            let status = self.running.first().map_or(&self.status, |(_, step)| step);
+            tell(&format!("  … {status} ({} s)", self.since.elapsed().as_secs()));
+        }
+    }
+
+    fn set_status(&mut self, status: String) {
+        if self.status.split("  ").next() != status.split("  ").next() {
+            self.since = Instant::now();
+        }
+        self.status = status;
+    }
+
+    pub fn show(&mut self, event: Event) {
+        match event {
+            Event::Waiting => {
+                (self.since, self.status) = (Instant::now(), "Waiting for the model".into());
+                self.said.clear();
+            }
+            Event::Reasoning { .. } => self.set_status("Thinking".into()),
+            Event::Text { text } => self.stream(&text),
+            Event::Progress { label, done, total, bytes } => self.progress(&label, done, total, bytes),
+            Event::Call { step, name, subject, .. } => {
+                self.since = Instant::now();
+                self.running
+                    .push((step, format!("{} {}", paint(&name, Style::new().bold()), inert(&one_line(&subject, 80)))));
+            }
+            Event::Output { step, text, failed } => self.step(step, &text, failed),
+            Event::Notice { text } => self.line(&notice(&text)),
+            Event::Question { question, choices, .. } => {
+                self.line(&format!(
+                    "{} {}",
+                    paint("?", Style::new().cyan().bold()),
+                    paint(&question, Style::new().bold())
+                ));
+                choices.iter().zip(1..).for_each(|(choice, number)| tell(&format!("  {number}. {}", inert(choice))));
+            }
+            Event::GrantRequest { access, reason, .. } => {
+                let wanted: Vec<_> = access.iter().map(explain).collect();
+                self.line(&format!(
+                    "{} {}",
+                    paint("?", Style::new().cyan().bold()),
+                    paint(&format!("Allow {}?", wanted.join(" and ")), Style::new().bold())
+                ));
+                self.line(&coloured_diff(&reason));
+                self.line(&dim("  y once · c this conversation · a always here · n no, then Enter"));
+            }
+            Event::Started { .. } => {}
+            Event::Result(report) => self.finish(&report),
+        }
+    }
+
+    fn stream(&mut self, text: &str) {
+        self.set_status("Writing".into());
+        if self.streams {
+            self.partial += &inert(if self.said.is_empty() { text.trim_start() } else { text });
+            if let Some(end) = self.partial.rfind('\n') {
+                let whole: String = self.partial.drain(..=end).collect();
+                self.suspend(|| drop(std::io::stdout().write_all(whole.as_bytes())));
+            }
+            self.said += text;
+        }
+    }
+
+    fn progress(&mut self, label: &str, done: u64, total: u64, bytes: bool) {
+        let Some(twentieths) = (done * 20).checked_div(total).map(|share| share.min(20) as usize) else {
+            return self.set_status(label.into());
+        };
+        let amount = if bytes {
+            format!("{} of {}", DecimalBytes(done), DecimalBytes(total))
+        } else {
+            format!("{}%", done * 100 / total)
+        };
+        if self.is_live() {
+            return self.set_status(format!(
+                "{label}  {}{} {amount}",
+                "━".repeat(twentieths),
+                dim(&"─".repeat(20 - twentieths))
+            ));
+        }
+        self.set_status(format!("{label}  {amount}"));
+        if bytes && std::mem::replace(&mut self.tenths, done * 10 / total) != self.tenths {
+            tell(&self.status);
+        }
+    }
+
+    /// The call on one line, and the end of what it gave on the next.
+    fn step(&mut self, step: u32, text: &str, failed: bool) {
+        let Some(index) = self.running.iter().position(|(running, _)| *running == step) else { return };
+        let mark = if failed { paint("✗", Style::new().red()) } else { paint("✓", Style::new().green()) };
+        let call = self.running.remove(index).1;
+        self.line(&self.fit(&format!("{mark} {call}")));
+        let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
+        let (body, remarks) = lines.split_at(
+            lines.iter().rposition(|line| !(line.starts_with('[') && line.ends_with(']'))).map_or(0, |last| last + 1),
+        );
+        let is_routine = |remark: &&str| ["exit 0", "no files changed"].contains(remark);
+        let remarks = remarks
+            .iter()
+            .map(|remark| remark.trim_matches(['[', ']']))
+            .filter(|remark| !is_routine(remark))
+            .map(|remark| remark.split(';').next().unwrap_or(remark));
+        let body = match body {
+            [] => None,
+            [first, ..] if first.starts_with("Blocked:") => Some("blocked".into()),
+            [only] => Some(one_line(only, 60)),
+            [.., last] if failed => Some(one_line(last, 60)),
+            _ => (!text.ends_with(" lines]")).then(|| count(body.len(), "line")),
+        };
+        let parts: Vec<_> = body.into_iter().chain(remarks.map(Into::into)).collect();
+        if !parts.is_empty() {
+            self.line(&self.fit(&dim(&format!("  {}", parts.join(" · ")))));
+        }
+    }
+
+    fn finish(&mut self, report: &Report) {
+        if let Some(live) = self.live.take() {
+            live.finish_and_clear();
+        }
+        match (self.streams, std::io::stdout().is_terminal()) {
+            (true, _) if !self.partial.is_empty() => print(&std::mem::take(&mut self.partial)),
+            (false, is_terminal) if !report.answer.is_empty() => {
+                print(&if is_terminal { inert(&report.answer) } else { report.answer.clone() })
+            }
+            _ => {}
+        }
+        if let Some(reason) = &report.reason {
+            let colour = if report.outcome == Outcome::Failed { Style::new().red() } else { Style::new().yellow() };
+            tell(&match report.outcome {
+                Outcome::Cancelled => paint(reason, colour),
+                outcome => format!("{} {}", paint(&format!("{outcome}:"), colour.bold()), inert(reason)),
+            });
+        }
+        let mut facts = vec![
+            count(report.steps as usize, "step"),
+            format!("{} tokens", HumanCount(report.usage.input.saturating_add(report.usage.output))),
+        ];
+        facts.push(format!("{:.1} s", self.started.elapsed().as_secs_f32()));
+        facts.extend(
+            (!report.changed.is_empty()).then(|| format!("`prentice undo` puts back {}", some_of(&report.changed, 3))),
+        );
+        facts.extend(
+            (!matches!(report.outcome, Outcome::Done | Outcome::Failed))
+                .then(|| "`prentice run --continue` goes on".into()),
+        );
+        if report.usage.input > 0 && std::io::stderr().is_terminal() {
+            tell(&dim(&facts.join(" · ")));
+        }
+    }
+}
+
+fn explain(access: &Access) -> String {
+    match access {
+        Access::Network => "the network".into(),
+        Access::Localhost => "this machine's own services".into(),
+        Access::Read(path) => format!("reading {}", path.display()),
+        Access::Write(path) => format!("writing {}", path.display()),
+        Access::Full => "running outside the sandbox".into(),
+    }
+}
+
+/// For standard output.
+pub fn faint(text: &str) -> String {
+    style(inert(text)).dim().to_string()
+}
