@@ -1,9 +1,8 @@
 //! What the model is told besides the user's words.
 
-use std::io::{self, BufRead, Read};
+use std::io::{self, Read};
 use std::path::Path;
 
-use prentice_core::dialect::shell::PREVIEWS;
 use prentice_core::environment::{Access, Mode, Opened};
 use prentice_core::history::Entry;
 use prentice_core::protocol::Events;
@@ -12,10 +11,10 @@ use prentice_core::tool::Captured;
 use prentice_shell::{Capture, Setup};
 use prentice_tools::text_reader;
 
+use crate::survey::preview;
 use crate::workspace::Workspace;
 
 const LARGEST_INPUT: u64 = 1 << 30;
-const LISTED: usize = 30;
 
 /// The fixed prefix. `AGENTS.md` files count from the repository's root down to the workspace.
 pub fn start(workspace: &Workspace, root: &Path, limit: usize, events: &Events) -> Entry {
@@ -94,81 +93,4 @@ pub fn attach(
         }
     };
     Ok(Some((body, shown)))
-}
-
-/// For a small model, which guesses rather than looks: the workspace's files, and the start of those that `task` names.
-pub fn survey(workspace: &Workspace, task: &str) -> String {
-    let mut paths = vec![String::new()];
-    let mut next = 0;
-    while let Some(folder) = paths.get(next).cloned().filter(|_| paths.len() < 2000) {
-        if let Some(Opened::Folder(names)) =
-            (folder.is_empty() || folder.ends_with('/')).then(|| workspace.peek(Path::new(&folder))).flatten()
-        {
-            let is_noise = |name: &String| {
-                [".git/", "node_modules/", "target/", "__pycache__/", ".venv/"].contains(&name.as_str())
-            };
-            paths.extend(names.into_iter().filter(|name| !is_noise(name)).map(|name| format!("{folder}{name}")));
-        }
-        next += 1;
-    }
-    paths.remove(0);
-    let task = task.to_lowercase();
-    let mentions = |word: &str| {
-        let is_edge = |c: Option<char>| !c.is_some_and(|c| c.is_ascii_alphanumeric() || c == '_');
-        task.match_indices(&word.to_lowercase()).any(|(at, found)| {
-            is_edge(task.split_at(at).0.chars().next_back())
-                && is_edge(task.split_at(at + found.len()).1.chars().next())
-        })
-    };
-    let named_by = |part: fn(&Path) -> Option<&std::ffi::OsStr>, least: usize| -> Vec<&String> {
-        paths
-            .iter()
-            .filter(|path| {
-                part(Path::new(path))
-                    .and_then(|part| part.to_str())
-                    .is_some_and(|word| word.len() >= least && mentions(word))
-            })
-            .collect()
-    };
-    let named = Some(named_by(Path::file_name, 1))
-        .filter(|named| !named.is_empty())
-        .unwrap_or_else(|| named_by(Path::file_stem, 4));
-    // What the task names comes first, then each folder's first few entries, shallow ones first.
-    let mut listed: Vec<_> = named.iter().copied().take(LISTED / 3).collect();
-    for path in &paths {
-        let siblings = listed.iter().filter(|other| Path::new(other).parent() == Path::new(path).parent()).count();
-        if listed.len() < LISTED
-            && !listed.contains(&path)
-            && (siblings < 4 || !path.trim_end_matches('/').contains('/'))
-        {
-            listed.push(path);
-        }
-    }
-    listed.sort();
-    let quote = |path: &&String| if path.contains(' ') { format!("'{path}'") } else { (*path).clone() };
-    let names: Vec<_> = listed.iter().map(quote).chain((listed.len() < paths.len()).then(|| "...".into())).collect();
-    let previews = named.iter().filter_map(|path| match workspace.peek(Path::new(path))? {
-        Opened::File(file) => Some(preview(path, text_reader(file))),
-        Opened::Folder(_) => None,
-    });
-    let files = format!("Files: {}", if names.is_empty() { "none".into() } else { names.join(", ") });
-    [files].into_iter().chain(previews.take(2)).collect::<Vec<_>>().join("\n")
-}
-
-fn preview(name: &str, text: impl BufRead) -> String {
-    let lines = text.take(64 << 10).split(b'\n').map_while(Result::ok).take(11);
-    let lines: Vec<_> = lines
-        .map(|line| if line.contains(&0) { "(binary)".into() } else { head(decode(&line).trim_end(), 30).to_owned() })
-        .collect();
-    let header = lines
-        .first()
-        .filter(|_| name.to_lowercase().ends_with(".csv"))
-        .into_iter()
-        .flat_map(|header| header.split(','));
-    let columns: Vec<_> = header.zip(1..).map(|(column, number)| format!("{number}={column}")).collect();
-    let columns = if columns.is_empty() { String::new() } else { format!("\nColumns: {}", columns.join(", ")) };
-    match lines.len() {
-        ..=10 => format!("{name}{}{}{columns}", PREVIEWS[0], lines.join("\n")),
-        _ => format!("{name}{}{}\n...{columns}", PREVIEWS[1], lines[..3].join("\n")),
-    }
 }

@@ -33,7 +33,10 @@ impl Desk {
     ) {
         while let Some(command) = commands.recv().await {
             match command {
-                Command::Steer { text } => drop(steering.send(text)),
+                Command::Steer { text } => steering
+                    .send(text)
+                    .into_iter()
+                    .for_each(|()| self.events.notice("The model will read that before its next step.")),
                 Command::Cancel => cancel.cancel(),
                 Command::Leave => self.close(),
                 Command::Answer { id, .. } | Command::Grant { id, .. } => {

@@ -11,6 +11,7 @@ mod models;
 mod places;
 mod settings;
 pub mod setup;
+mod survey;
 mod task;
 pub mod undo;
 mod workspace;

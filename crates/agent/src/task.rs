@@ -16,6 +16,7 @@ use tokio::sync::mpsc;
 
 use crate::desk::Desk;
 use crate::grants::Grants;
+use crate::survey::survey;
 use crate::workspace::Workspace;
 use crate::{Agent, Error, Result, briefing};
 
@@ -102,7 +103,7 @@ impl Agent {
             if history.system.is_empty() {
                 history.record(&conversation, briefing::start(&workspace, &places.workspace, limit * 2, events))?;
             }
-            let context = if profile.small { briefing::survey(&workspace, &text) } else { situation };
+            let context = if profile.small { survey(&workspace, &text) } else { situation };
             let mut said = Said { text, context, attachment: None };
             if let Some(input) = options.attachment {
                 events.progress("Reading the piped input", 0, 0);

@@ -91,6 +91,12 @@ pub fn files(get: impl Fn(&str) -> Result<PathBuf>) -> Result<Files> {
     Ok(Files { config, tokenizer, weights })
 }
 
+pub fn in_folder(folder: &Path) -> Result<Files> {
+    files(|name| {
+        folder.join(name).canonicalize().map_err(|_| Refused(format!("{} has no {name}", folder.display())).into())
+    })
+}
+
 /// Small models lose too much below 8 bits, so only those of 3B parameters and more get 4.
 pub fn to_gguf(files: &Files, target: &Path, events: &Events) -> Result<()> {
     let (architecture, config) = read_config(&files.config)?;

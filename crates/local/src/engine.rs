@@ -7,14 +7,14 @@ use std::path::{Path, PathBuf};
 
 use candle_core::quantized::gguf_file::Content;
 use prentice_core::CancellationToken;
-use prentice_core::dialect::shell::{self, Fit, Shape};
-use prentice_core::dialect::{Dialect, Plain, Prose, tagged};
+use prentice_core::dialect::shell::{self, Shape};
+use prentice_core::dialect::{Dialect, Fit, Plain, Prose, tagged};
 use prentice_core::model::{Cut, Message, ModelError, Profile, Reply, Request, Usage};
 use prentice_core::protocol::Events;
 
 use crate::transformer::Transformer;
 use crate::vocabulary::Vocabulary;
-use crate::{Result, convert, grammar, source};
+use crate::{Result, convert, grammar};
 
 /// Beyond this, the attention state takes more memory than the weights.
 const LARGEST_WINDOW: usize = 8192;
@@ -36,7 +36,7 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn load(path: &Path, events: &Events) -> Result<Self> {
+    pub fn load(path: &Path, saved: PathBuf, events: &Events) -> Result<Self> {
         events.progress("Loading the built-in model", 0, 0);
         let load = || -> Result<_> {
             let content = Content::read(&mut BufReader::new(File::open(path)?))?;
@@ -48,7 +48,6 @@ impl Engine {
             load().map_err(|error| format!("cannot load {}: {error}", path.display()))?;
         let dialect =
             if vocabulary.knows_calls { Dialect::Text } else { Dialect::for_size(Some(transformer.parameters)) };
-        let saved = source::derived(&source::fingerprint(path)?, "state");
         // Without it, the prompt is simply read.
         let _ = transformer.load_state(&saved);
         Ok(Self { transformer, vocabulary, dialect, saved, written: HashMap::new() })

@@ -1,7 +1,7 @@
 //! Whether a reply's tagged calls are well formed so far: a known tool, its own arguments with
 //! their types, the required ones present. Decoding takes only tokens that keep it so.
 
-use prentice_core::dialect::shell::Fit;
+use prentice_core::dialect::Fit;
 use prentice_core::dialect::tagged::{CLOSE, OPEN};
 use prentice_core::tool::ToolSpec;
 use serde_json::Value;

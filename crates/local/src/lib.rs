@@ -39,7 +39,8 @@ impl Builtin {
     async fn engine(&self, events: &Events) -> std::result::Result<&(Profile, Arc<Mutex<Engine>>), ModelError> {
         let (choice, events) = (self.choice.clone(), events.clone());
         let load = move || {
-            let engine = Engine::load(&source::obtain(choice.as_deref(), &events)?, &events)?;
+            let path = source::obtain(choice.as_deref(), &events)?;
+            let engine = Engine::load(&path, source::derived(&source::fingerprint(&path)?, "state"), &events)?;
             Ok((engine.profile(), Arc::new(Mutex::new(engine))))
         };
         self.engine.get_or_try_init(|| off_thread(load)).await

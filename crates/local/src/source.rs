@@ -85,9 +85,7 @@ fn from_path(path: &Path, events: &Events) -> Result<PathBuf> {
     if !path.is_dir() {
         return Ok(path.into());
     }
-    let files = convert::files(|name| {
-        path.join(name).canonicalize().map_err(|_| Refused(format!("{} has no {name}", path.display())).into())
-    })?;
+    let files = convert::in_folder(path)?;
     let parts = files
         .weights
         .iter()

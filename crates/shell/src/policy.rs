@@ -56,7 +56,7 @@ impl Policy {
             Access::Network => self.network = true,
             Access::Localhost => self.localhost = true,
             Access::Read(path) if self.level(path) == Level::Hidden => {
-                drop(self.rules.insert(path.clone(), Level::Read))
+                self.rules.insert(path.clone(), Level::Read);
             }
             Access::Write(path) => {
                 self.rules.insert(path.clone(), Level::Write);

@@ -19,6 +19,18 @@ pub enum Dialect {
     Shell,
 }
 
+/// How a reply that is being written stands against a constraint.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fit {
+    No,
+    /// It must go on.
+    Part,
+    /// It may end here.
+    Open,
+    /// It ends here.
+    Whole,
+}
+
 /// A message of a plain chat.
 #[derive(Debug, Clone, PartialEq, serde::Serialize)]
 pub struct Plain {
@@ -47,7 +59,7 @@ impl Dialect {
         }
         let tools: Vec<_> = request.tools.iter().map(|tool| tool.to_json().to_string()).collect();
         let tools = include_str!("../prompts/tagged.md").replace("{tools}", &tools.join("\n"));
-        let system = paragraphs([request.system, request.orders, if request.tools.is_empty() { "" } else { &tools }]);
+        let system = paragraphs([request.system, if request.tools.is_empty() { "" } else { &tools }, request.orders]);
         let mut chat = vec![Plain { role: "system", content: system }];
         for message in &request.messages {
             match message {

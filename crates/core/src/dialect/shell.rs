@@ -1,12 +1,12 @@
 //! One shell command a turn, for models too small to follow tool schemas.
 //!
 //! Such a model cannot escape JSON, and answers from imagination unless it is made to look. So a
-//! reply opens with its kind (look, change or chat), a command is a code block, and what may come
-//! next is decided here from the last result and enforced while decoding.
+//! reply opens with its kind, a command is a code block, and the kinds that may come next are
+//! decided here and enforced while decoding.
 
 use serde_json::{Value, json};
 
-use super::{Plain, push, recipes};
+use super::{Fit, Plain, push, recipes};
 use crate::model::{Call, Message, ModelError, Reply, Request};
 use crate::text::{one_line, paragraphs};
 use crate::tool::Output;
@@ -14,88 +14,130 @@ use crate::tool::Output;
 pub const MOST_TOKENS: usize = 600;
 const MOST_TRIES: usize = 4;
 
-const LOOK: &str = "Look:\n```bash\n";
-const CHANGE: &str = "Change:\n```bash\n";
-const SCRIPT: &str = "Script:\n```bash\n";
-const CHAT: &str = "Chat: ";
-const CLOSE: &str = "\n```";
-/// In a message's context, this follows the name of a file that the user mentioned.
-pub const PREVIEWS: [&str; 2] = [" contains:\n", " starts with:\n"];
+/// In a message's context, these follow the name of a file that the user mentioned.
+pub const WHOLE: &str = " contains:\n";
+pub const START: &str = " starts with:\n";
+pub const MISSING: &str = " does not exist yet.";
 
-/// The opening under which a command was made. It is kept in the call's id.
-fn opening(call: &Call) -> &'static str {
-    [LOOK, SCRIPT]
-        .into_iter()
-        .find(|opening| call.id.get(..4).is_some_and(|kind| opening.starts_with(kind)))
-        .unwrap_or(CHANGE)
+const CLOSE: &str = "\n```";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Look,
+    Change,
+    Script,
+    Chat,
+}
+
+use Kind::{Change, Chat, Look, Script};
+
+impl Kind {
+    const ALL: [Self; 4] = [Look, Change, Script, Chat];
+
+    fn opening(self) -> &'static str {
+        match self {
+            Look => "Look:\n```bash\n",
+            Change => "Change:\n```bash\n",
+            Script => "Script:\n```bash\ncat > ",
+            Chat => "Chat: ",
+        }
+    }
+
+    /// A call's id begins with the kind under which it was made.
+    fn of(call: &Call) -> Self {
+        Self::ALL.into_iter().find(|kind| call.id.starts_with(&format!("{kind:?}"))).unwrap_or(Change)
+    }
+
+    /// The kinds that can answer a message. Left to itself, the model overwrites a file when asked
+    /// about it, does sums in its head, and says that it wrote a file that it only thought of.
+    fn for_message(text: &str, context: &str) -> Vec<Self> {
+        let text = text.to_lowercase();
+        let words: Vec<_> = text.split(|c: char| !c.is_alphanumeric()).collect();
+        let asks = ["how", "what", "which", "who", "when", "where", "why"];
+        let opens_question = |sentence: &str| {
+            sentence.split([' ', '\'']).find(|word| !word.is_empty()).is_some_and(|word| asks.contains(&word))
+        };
+        let last_sentence =
+            [". ", ": ", "! ", "\n"].iter().fold(text.trim(), |text, stop| text.rsplit(stop).next().unwrap_or(text));
+        let is_question = opens_question(last_sentence) && (text.trim().ends_with('?') || last_sentence == text.trim());
+        let has_figures = words.iter().filter(|word| word.parse::<u64>().is_ok()).count() > 1;
+        let is_new = context.contains(MISSING);
+        let is_program = is_new && ["script", "program"].iter().any(|word| words.contains(word));
+        let is_about_files = is_new || context.contains(WHOLE) || context.contains(START);
+        let fits = |kind: &Self| match kind {
+            Look => is_question || !is_new,
+            Change => {
+                !is_question
+                    && !(is_program
+                        && [".py", ".sh"].iter().any(|ending| context.contains(&format!("{ending}{MISSING}"))))
+            }
+            Script => !is_question && (is_program || !is_about_files),
+            Chat => !is_about_files && !has_figures,
+        };
+        Self::ALL.into_iter().filter(fits).collect()
+    }
 }
 
 /// What to tell the model if a command got it nowhere.
-fn setback(call: &Call, output: &Output) -> Option<&'static str> {
+fn setback(call: &Call, output: &Output, context: &str) -> Option<&'static str> {
     let printed = output.body.text.trim();
-    if output.failed && !printed.is_empty() && printed != "0" {
-        Some("The command failed. Try a different command for:")
-    } else if !output.changes.is_empty() || !printed.is_empty() {
+    let is_look = Kind::of(call) == Look;
+    if output.blocked.is_some() {
         None
-    } else if opening(call) == LOOK {
-        Some("Nothing found. Try a simpler, broader command for:")
+    } else if output.failed && !printed.is_empty() && printed != "0" {
+        Some("The command failed. Try a different command for:")
+    } else if !output.changes.is_empty() || (!printed.is_empty() && (is_look || !context.contains(MISSING))) {
+        None
+    } else if is_look {
+        Some("Nothing found. Search for one word only, or read the whole file with cat, for:")
     } else {
         Some("No file changed. Try a different command for:")
     }
 }
 
-/// The commands since the user last spoke, newest first.
-fn tries<'a>(request: &'a Request<'_>) -> impl Iterator<Item = (&'a Call, &'a Output)> {
+/// The commands since the last one that got somewhere, or since the user spoke. Newest first.
+fn fruitless<'a>(request: &'a Request<'_>) -> Vec<(&'a Call, &'a Output)> {
+    let context = request.messages.iter().rev().find_map(|message| match message {
+        Message::User { context, .. } => Some(context.as_str()),
+        _ => None,
+    });
     let turns = request.messages.rchunks_exact(2).map_while(|turn| match turn {
         [Message::Assistant(reply), Message::Tool { output, .. }] => Some((reply.calls.first()?, output)),
         _ => None,
     });
-    turns.fuse()
+    turns.take_while(|(call, output)| setback(call, output, context.unwrap_or_default()).is_some()).collect()
 }
 
 /// Ends a task that is going nowhere, since the model would claim success if it were asked.
 pub fn check_patience(request: &Request<'_>) -> Result<(), ModelError> {
-    let fruitless: Vec<_> = tries(request).take_while(|(call, output)| setback(call, output).is_some()).collect();
-    let Some((_, last)) = fruitless.first().filter(|_| fruitless.len() >= MOST_TRIES) else { return Ok(()) };
+    let tries = fruitless(request);
+    let Some((_, last)) = tries.first().filter(|_| tries.len() >= MOST_TRIES) else { return Ok(()) };
     Err(ModelError::Failed(format!(
-        "None of {MOST_TRIES} commands found or changed anything. The last gave: {}\nThis model is small: name the files, or \
-         run `prentice setup` to choose a larger one.",
-        one_line(&last.to_text(), 60)
+        "None of {MOST_TRIES} commands did the job. The last gave: {}\nThis model is small: name the files, or run \
+         `prentice setup` to choose a larger one.",
+        one_line(&last.to_text(), 80)
     )))
 }
 
 /// What the next reply may be.
 pub struct Shape {
-    /// It begins with one of these. With none, it is an answer.
-    openings: Vec<&'static str>,
+    /// With none, it is the answer.
+    kinds: Vec<Kind>,
     pub temperature: f32,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Fit {
-    No,
-    /// It must go on.
-    Part,
-    /// It may end here.
-    Open,
-    /// It ends here.
-    Whole,
 }
 
 impl Shape {
     pub fn of(request: &Request<'_>) -> Self {
-        let (openings, temperature) = match (tries(request).next(), request.messages.last()) {
-            (Some((call, output)), _) if output.blocked.is_none() && setback(call, output).is_some() => {
-                let repeats = tries(request).filter(|(other, _)| other.arguments == call.arguments).count() > 1;
-                (vec![opening(call)], if repeats { 0.9 } else { 0.0 })
+        match (&fruitless(request)[..], request.messages.last()) {
+            // The likeliest command has failed already.
+            ([(call, _), earlier @ ..], _) => {
+                Self { kinds: vec![Kind::of(call)], temperature: (earlier.len() as f32 * 0.7).min(1.2) }
             }
-            (None, Some(Message::User { context, .. })) if PREVIEWS.iter().any(|mark| context.contains(mark)) => {
-                (vec![LOOK, CHANGE, SCRIPT], 0.0)
+            (_, Some(Message::User { text, context })) => {
+                Self { kinds: Kind::for_message(text, context), temperature: 0.0 }
             }
-            (None, Some(Message::User { .. })) => (vec![LOOK, CHANGE, SCRIPT, CHAT], 0.0),
-            _ => (Vec::new(), 0.0),
-        };
-        Self { openings, temperature }
+            _ => Self { kinds: Vec::new(), temperature: 0.0 },
+        }
     }
 
     /// How `text` stands as a reply, or as the start of one.
@@ -105,8 +147,8 @@ impl Shape {
             Some('`' | '\n') => Fit::No,
             Some(_) => Fit::Open,
         };
-        match self.openings.iter().find_map(|opening| Some((*opening, text.strip_prefix(opening)?))) {
-            Some((CHAT, answer)) => prose(answer),
+        match self.kinds.iter().find_map(|kind| Some((kind, text.strip_prefix(kind.opening())?))) {
+            Some((Chat, answer)) => prose(answer),
             Some((_, command)) if command.starts_with(['`', '#', '\n']) => Fit::No,
             Some((_, command)) => {
                 match command.find('`').map(|at| command.split_at(command.floor_char_boundary(at - 1)).1) {
@@ -116,8 +158,8 @@ impl Shape {
                     Some(_) => Fit::No,
                 }
             }
-            None if self.openings.is_empty() => prose(text),
-            None if self.openings.iter().any(|opening| opening.starts_with(text)) => Fit::Part,
+            None if self.kinds.is_empty() => prose(text),
+            None if self.kinds.iter().any(|kind| kind.opening().starts_with(text)) => Fit::Part,
             None => Fit::No,
         }
     }
@@ -125,46 +167,41 @@ impl Shape {
     /// The same rule as GBNF, for llama.cpp.
     pub fn grammar(&self) -> String {
         let prose = r"[^`\n] [^\x00]*";
-        let choices = self.openings.iter().map(|opening| match *opening {
-            CHAT => format!("{} {prose}", json!(CHAT)),
-            _ => format!(r"{} [^`#\n] [^`]* {}", json!(opening), json!(CLOSE)),
-        });
-        format!(
-            "root ::= {}",
-            if self.openings.is_empty() { prose.into() } else { choices.collect::<Vec<_>>().join(" | ") }
-        )
+        let choice = |kind: &Kind| match kind {
+            Chat => format!("{} {prose}", json!(kind.opening())),
+            _ => format!(r"{} [^`#\n] [^`]* {}", json!(kind.opening()), json!(CLOSE)),
+        };
+        let choices: Vec<_> = self.kinds.iter().map(choice).collect();
+        format!("root ::= {}", if choices.is_empty() { prose.into() } else { choices.join(" | ") })
     }
 }
 
 /// The part of a reply, whole or not, that is for the user.
 pub fn prose(text: &str) -> &str {
-    let is_markup =
-        [LOOK, CHANGE, SCRIPT, CHAT].iter().any(|opening| opening.starts_with(text) || text.starts_with(opening));
-    text.strip_prefix(CHAT).unwrap_or(if is_markup { "" } else { text })
+    let is_markup = Kind::ALL.iter().any(|kind| kind.opening().starts_with(text) || text.starts_with(kind.opening()));
+    text.strip_prefix(Chat.opening()).unwrap_or(if is_markup { "" } else { text })
 }
 
 pub fn extract(reply: &mut Reply, request: &Request<'_>) {
     let text = reply.text.trim();
-    let allowed = Shape::of(request).openings;
-    let command = allowed
-        .iter()
-        .filter(|opening| **opening != CHAT)
-        .find_map(|opening| Some((*opening, text.strip_prefix(opening)?.split_once(CLOSE)?.0)));
-    if let Some((opening, script)) = command {
-        let id = format!("{}{}", opening.split(':').next().unwrap_or_default(), request.messages.len());
+    let kind = Shape::of(request).kinds.into_iter().find(|kind| *kind != Chat && text.starts_with(kind.opening()));
+    if let Some((kind, (script, _))) =
+        kind.zip(text.split_once("```bash\n").and_then(|(_, rest)| rest.split_once(CLOSE)))
+    {
+        let id = format!("{kind:?}{:08x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32);
         reply.calls.push(Call { id, name: "code_run".into(), arguments: json!({ "script": script }).to_string() });
     }
     reply.text = prose(text).into();
 }
 
+/// `opens` says that the reply is the first to a message.
 pub fn write_reply(reply: &Reply, opens: bool) -> String {
-    let Some(call) = reply.calls.first() else { return format!("{}{}", if opens { CHAT } else { "" }, reply.text) };
+    let Some(call) = reply.calls.first() else {
+        return format!("{}{}", if opens { Chat.opening() } else { "" }, reply.text);
+    };
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-    format!(
-        "{}{}{CLOSE}",
-        opening(call),
-        arguments["script"].as_str().map_or_else(|| format!("# {} {arguments}", call.name), Into::into)
-    )
+    let script = arguments["script"].as_str().map_or_else(|| format!("# {} {arguments}", call.name), Into::into);
+    format!("{:?}:\n```bash\n{script}{CLOSE}", Kind::of(call))
 }
 
 pub fn write(request: &Request<'_>) -> Vec<Plain> {
@@ -173,49 +210,66 @@ pub fn write(request: &Request<'_>) -> Vec<Plain> {
         let (role, content) = turn.split_once('\n').unwrap_or_default();
         push(&mut chat, role, content.trim().into());
     }
-    let (mut orders, mut task, mut call, mut opens) = (request.orders, "", None, false);
+    let (mut orders, mut asked, mut call, mut opens) = (request.orders, ("", ""), None, false);
     for message in &request.messages {
         match message {
             Message::User { text, context } => {
-                let tips = Some(recipes::for_request(text))
-                    .filter(|tips| !tips.is_empty())
-                    .map(|tips| format!("Tips:\n{}", tips.join("\n")));
+                let tips = recipes::for_request(text, &Kind::for_message(text, context));
+                let tips = if tips.is_empty() { String::new() } else { format!("Tips:\n{}", tips.join("\n")) };
                 push(
                     &mut chat,
                     "user",
-                    paragraphs([
-                        std::mem::take(&mut orders),
-                        context,
-                        &tips.unwrap_or_default(),
-                        &format!("Message: {text}"),
-                    ]),
+                    paragraphs([std::mem::take(&mut orders), context, &tips, &format!("Message: {text}")]),
                 );
-                (task, opens) = (text, true);
+                (asked, opens) = ((text.as_str(), context.as_str()), true);
             }
             Message::Assistant(reply) => {
                 push(&mut chat, "assistant", write_reply(reply, std::mem::take(&mut opens)));
                 call = reply.calls.first();
             }
             Message::Tool { output, .. } => {
-                let printed = Some(output.body.text.trim())
-                    .filter(|text| !text.is_empty())
-                    .map(|text| format!("Output:\n{text}"));
-                let changes = output.changes.iter().map(|change| {
-                    change.replacen('c', "C", usize::from(change.starts_with('c'))).replacen("deleted", "Removed", 1)
-                });
-                let next = match call.and_then(|call| setback(call, output)) {
-                    _ if output.blocked.is_some() => "Say that this was not allowed.".into(),
-                    Some(setback) => format!("{setback} {task}"),
-                    None if output.changes.is_empty() => format!("Answer with the value from the output: {task}"),
-                    None => "Say what you did.".into(),
-                };
                 push(
                     &mut chat,
                     "user",
-                    printed.into_iter().chain(changes).chain([next]).collect::<Vec<_>>().join("\n"),
+                    write_result(output, asked.0, call.and_then(|call| setback(call, output, asked.1))),
                 );
             }
         }
     }
     chat
+}
+
+fn write_result(output: &Output, task: &str, setback: Option<&str>) -> String {
+    let printed = Some(output.body.text.trim()).filter(|text| !text.is_empty()).map(|text| format!("Output:\n{text}"));
+    let capitalise =
+        |change: &String| change.chars().take(1).flat_map(char::to_uppercase).chain(change.chars().skip(1)).collect();
+    let next = match setback {
+        Some(setback) => format!("{setback} {task}"),
+        None if output.blocked.is_some() => "Say that this was not allowed.".into(),
+        None if output.changes.is_empty() => format!("Answer with the value from the output: {task}"),
+        None => "Say what you did.".into(),
+    };
+    printed.into_iter().chain(output.changes.iter().map(capitalise)).chain([next]).collect::<Vec<_>>().join("\n")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_question_cannot_be_answered_by_a_change_nor_a_new_file_by_a_look() {
+        assert_eq!(Kind::for_message("a.txt has my songs. How many?", "a.txt contains:\nx"), [Look]);
+        assert_eq!(Kind::for_message("What does rm -rf do?", ""), [Look, Chat]);
+        assert_eq!(Kind::for_message("Can you put that in b.txt?", "b.txt does not exist yet."), [Change]);
+    }
+
+    #[test]
+    fn a_command_ends_at_its_closing_fence_and_not_before() {
+        let (shape, reply) = (Shape { kinds: vec![Look, Chat], temperature: 0.0 }, "Look:\n```bash\necho 한\n```");
+        assert!(reply.char_indices().all(|(end, _)| shape.fit(reply.split_at(end).0) == Fit::Part));
+        assert_eq!(
+            [reply, "Chat: hi", "Change", "Look:\n```bash\n한`"].map(|text| shape.fit(text)),
+            [Fit::Whole, Fit::Open, Fit::No, Fit::No]
+        );
+    }
 }

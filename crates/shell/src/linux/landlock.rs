@@ -25,14 +25,16 @@ pub fn version() -> i64 {
 
 /// Applied to the warden, so that its commands can signal each other and nothing else.
 pub fn keep_signals_inside() -> io::Result<()> {
-    if version() >= 6 {
-        Ruleset::default()
-            .scope(Scope::Signal)
-            .and_then(Ruleset::create)
-            .and_then(RulesetCreated::restrict_self)
-            .map_err(io::Error::other)?;
+    if version() < 6 {
+        return Ok(());
     }
-    Ok(())
+    let confine = || {
+        // Any layer forbids moving files between folders unless it allows that in so many words.
+        let mut rules = Ruleset::default().scope(Scope::Signal)?.handle_access(AccessFs::Refer)?.create()?;
+        allow(&mut rules, Path::new("/"), AccessFs::Refer.into())?;
+        rules.restrict_self()
+    };
+    confine().map(drop).map_err(io::Error::other)
 }
 
 pub fn restrict(policy: &Policy, means: Means) -> io::Result<()> {

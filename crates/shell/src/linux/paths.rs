@@ -190,9 +190,9 @@ impl Broker {
         let (file, empty) = (file.as_raw_fd(), c"".as_ptr());
         match attribute {
             Attribute::Mode(mode) => rustix::fs::chmod(pinned, Mode::from_raw_mode(mode))?,
-            // SAFETY: the path is a valid, empty string.
             Attribute::Owner(user, group) => {
-                drop(checked(unsafe { libc::fchownat(file, empty, user, group, libc::AT_EMPTY_PATH) }.into())?)
+                // SAFETY: the path is a valid, empty string.
+                checked(unsafe { libc::fchownat(file, empty, user, group, libc::AT_EMPTY_PATH) }.into())?;
             }
             Attribute::Times(argument) => {
                 const SIZE: usize = size_of::<[libc::timespec; 2]>();

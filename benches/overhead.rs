@@ -1,0 +1,219 @@
+//! What the harness itself costs, beside Codex and nanobot in the same run: `cargo bench --bench overhead`.
+//!
+//! Each agent talks to the same scripted model on loopback, with its sandbox and journal as they
+//! come. `.ci/peers bench` installs the peers; with `alone`, only Prentice is measured.
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
+
+#[path = "../tests/support/mod.rs"]
+mod support;
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
+use std::time::Instant;
+
+use serde_json::json;
+use support::everyday::peers;
+use support::*;
+
+const TASK: &str = "Read each of the forty files in turn.";
+const STEPS: usize = 40;
+const ROUNDS: usize = 5;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Agent {
+    Prentice,
+    Codex,
+    Nanobot,
+}
+
+impl Agent {
+    fn command(self, world: &World) -> Command {
+        let url = format!("{}/v1", world.server.url);
+        match self {
+            Self::Prentice => world.command(&["run", TASK]),
+            Self::Codex => {
+                let settings = format!(
+                    "model = 'solver'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
+                     features = {{ plugins = false, apps = false }}\n[model_providers.mock]\nname = 'mock'\nbase_url = '{url}'\nwire_api = 'responses'"
+                );
+                world.write(world.home.join(".codex/config.toml"), settings);
+                world.write(world.root.join("tmp/keep"), "");
+                let mut command =
+                    world.program(peers().join("codex").canonicalize().expect("run `.ci/peers bench` first"));
+                command.env("TMPDIR", world.root.join("tmp")).args([
+                    "exec",
+                    "--skip-git-repo-check",
+                    "-s",
+                    "workspace-write",
+                    TASK,
+                ]);
+                command
+            }
+            Self::Nanobot => {
+                let defaults = json!({ "model": "solver", "provider": "custom", "workspace": world.workspace, "maxToolIterations": 100 });
+                let settings = json!({ "agents": { "defaults": defaults }, "providers": { "custom": { "apiKey": "none", "apiBase": url } } });
+                world.write(world.home.join(".nanobot/config.json"), settings.to_string());
+                let mut command = world.program(peers().join("nanobot/bin/nanobot"));
+                command.args(["agent", "-m", TASK, "-s", "cli:bench"]);
+                command
+            }
+        }
+    }
+
+    fn reply(self, step: usize, script: Option<String>) -> Response {
+        let item = match (self, script) {
+            (Self::Prentice, Some(script)) => return bash(&script),
+            (Self::Nanobot, Some(script)) => return call("exec", json!({ "command": script })),
+            (Self::Codex, Some(script)) => {
+                json!({ "type": "function_call", "call_id": format!("call_{step}"), "name": "exec_command", "arguments": json!({ "cmd": script }).to_string() })
+            }
+            (Self::Codex, None) => {
+                json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "done" }] })
+            }
+            (_, None) => return say("done"),
+        };
+        let stream = [
+            json!({ "type": "response.output_item.done", "item": item }),
+            json!({ "type": "response.completed", "response": { "id": "r" } }),
+        ];
+        events(stream.iter().map(|event| format!("data: {event}\n\n")).collect())
+    }
+}
+
+/// The sum of the peaks of a process and of all that still run below it, in kB.
+fn memory(pid: u32) -> u64 {
+    let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let children: String =
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
+    peak_memory(pid) + children.split_whitespace().map(|child| memory(child.parse().unwrap())).sum::<u64>()
+}
+
+struct Trial {
+    start_ms: f64,
+    first_step_ms: f64,
+    step_ms: f64,
+    memory_mb: f64,
+    requests: Vec<Request>,
+}
+
+fn median(values: impl Iterator<Item = f64>) -> f64 {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn trial(agent: Agent, world: &World, script: fn(usize) -> String) -> Trial {
+    let (pid, kilobytes, mut step) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU64::new(0)), 0);
+    let shared = (pid.clone(), kilobytes.clone());
+    world.server.answer(move |request| {
+        if request.body["tools"].is_null() {
+            return agent.reply(0, None);
+        }
+        step += 1;
+        if step == STEPS + 1 {
+            shared.1.store(memory(shared.0.load(Ordering::Relaxed)), Ordering::Relaxed);
+        }
+        agent.reply(step, (step <= STEPS).then(|| script(step)))
+    });
+    let mut command = agent.command(world);
+    let started = Instant::now();
+    let mut child = command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+    pid.store(child.id(), Ordering::Relaxed);
+    assert!(child.wait().unwrap().success(), "{agent:?} failed");
+    let requests = world.server.posts();
+    assert!(requests.len() > STEPS, "{agent:?} stopped early");
+    let gaps = || requests[..=STEPS].windows(2).map(|pair| (pair[1].arrived - pair[0].answered).as_secs_f64() * 1e3);
+    let (start_ms, memory_mb) =
+        ((requests[0].arrived - started).as_secs_f64() * 1e3, kilobytes.load(Ordering::Relaxed) as f64 / 1e3);
+    Trial { start_ms, first_step_ms: gaps().next().unwrap(), step_ms: median(gaps()), memory_mb, requests }
+}
+
+/// Forty different 8 KB stretches of this project's own source.
+fn with_sources() -> World {
+    let listed = Command::new("bash")
+        .args(["-c", "cat $(find crates src tests -name '*.rs' | sort)"])
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")))
+        .output();
+    let (world, source) = (World::new(), listed.unwrap().stdout);
+    source
+        .chunks_exact(8192)
+        .zip(1..=STEPS)
+        .for_each(|(chunk, number)| world.write(format!("{number}.rs"), String::from_utf8_lossy(chunk).as_bytes()));
+    world
+}
+
+fn with_files(count: usize) -> World {
+    let world = World::new();
+    (0..count).for_each(|number| {
+        world.write(format!("{}/{}/{number}.txt", number % 50, number / 1000), format!("{number}\n").repeat(200))
+    });
+    world
+}
+
+/// Uncached tokens plus a tenth of those in the prefix shared with the previous request; and the largest request.
+fn cost(requests: &[Request]) -> (f64, f64) {
+    let (mut previous, mut cost, mut largest) = (Vec::new(), 0.0, 0);
+    for tokens in requests.iter().map(tokenize) {
+        let shared = tokens.iter().zip(&previous).take_while(|(a, b)| a == b).count();
+        (cost, largest) = (cost + tokens.len() as f64 - 0.9 * shared as f64, largest.max(tokens.len()));
+        previous = tokens;
+    }
+    (cost, largest as f64)
+}
+
+fn row(label: &str, values: impl Iterator<Item = f64>) {
+    let values: Vec<_> = values.collect();
+    let cells: String = values.iter().map(|value| format!("{value:>11.*}", usize::from(*value < 1000.0))).collect();
+    let ratio = values[1..].iter().copied().reduce(f64::min).map(|best| format!("{:>9.1}x", best / values[0]));
+    println!("{label:<48}{cells}{}", ratio.unwrap_or_default());
+}
+
+fn main() {
+    let alone = std::env::args().any(|argument| argument == "alone");
+    let agents = &[Agent::Prentice, Agent::Codex, Agent::Nanobot][..if alone { 1 } else { 3 }];
+    println!(
+        "{:<48}{}{:>10}",
+        "",
+        agents.iter().map(|agent| format!("{:>11}", format!("{agent:?}"))).collect::<String>(),
+        "best/ours"
+    );
+    // The comment makes each call a new one, so that no agent takes the task for a loop.
+    let (reading, writing): (fn(usize) -> String, fn(usize) -> String) =
+        (|step| format!("true # {step}"), |step| format!("echo {step} > out.txt"));
+    let worlds: Vec<_> = agents.iter().map(|_| World::new()).collect();
+    let rounds = |script| -> Vec<Vec<Trial>> {
+        (0..ROUNDS)
+            .map(|_| agents.iter().zip(&worlds).map(|(agent, world)| trial(*agent, world, script)).collect())
+            .collect()
+    };
+    let medians = |label, rounds: &[Vec<Trial>], figure: fn(&Trial) -> f64| {
+        row(label, (0..agents.len()).map(|index| median(rounds.iter().map(|round| figure(&round[index])))));
+    };
+    let (reads, writes) = (rounds(reading), rounds(writing));
+    row("Start to first request, new home, ms", reads[0].iter().map(|trial| trial.start_ms));
+    medians("Start to first request, ms", &reads, |trial| trial.start_ms);
+    medians("Shell step, `true`, ms", &reads, |trial| trial.step_ms);
+    medians("Shell step that writes a file, ms", &writes, |trial| trial.step_ms);
+    row("First request, tokens", reads[0].iter().map(|trial| tokenize(&trial.requests[0]).len() as f64));
+
+    let long: Vec<_> =
+        agents.iter().map(|agent| trial(*agent, &with_sources(), |step| format!("cat {step}.rs"))).collect();
+    assert!(long[0].requests.iter().all(|request| request.has(TASK)));
+    medians("Peak memory, 40 writing steps, MB", &writes, |trial| trial.memory_mb);
+    row("Long task: peak memory, MB", long.iter().map(|trial| trial.memory_mb));
+    let costs: Vec<_> = long.iter().map(|trial| cost(&trial.requests)).collect();
+    row("Long task: cost, tokens", costs.iter().map(|cost| cost.0));
+    row("Long task: largest request, tokens", costs.iter().map(|cost| cost.1));
+
+    println!("\nPrentice in a large workspace");
+    for files in [10_000, 100_000] {
+        let world = with_files(files);
+        let [first, later] = [(); 2].map(|()| trial(Agent::Prentice, &world, writing));
+        row(&format!("{files} files: first snapshot, ms"), [first.first_step_ms].into_iter());
+        row(&format!("{files} files: a later task's first write, ms"), [later.first_step_ms].into_iter());
+        row(&format!("{files} files: each further step, ms"), [later.step_ms].into_iter());
+        row(&format!("{files} files: peak memory, MB"), [later.memory_mb].into_iter());
+    }
+}

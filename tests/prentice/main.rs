@@ -1,0 +1,21 @@
+//! Black-box tests of the real binary against a scripted model.
+#![allow(clippy::unwrap_used, reason = "a failure in a helper is a failed test")]
+
+#[macro_use]
+#[path = "../support/mod.rs"]
+mod support;
+
+mod builtin;
+mod commands;
+mod context;
+mod files;
+mod grants;
+mod journal;
+mod layers;
+#[cfg(target_os = "linux")]
+mod sandbox;
+mod settings;
+mod task;
+mod terminal;
+mod undo;
+mod wire;

@@ -1,0 +1,240 @@
+//! The harness of all tests and benchmarks: the real binary, a scratch home, and a scripted model.
+#![allow(dead_code, clippy::unwrap_used, reason = "each user takes a part, and a failure here is a failed test")]
+
+pub mod everyday;
+pub mod machine;
+pub mod server;
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub use machine::Machine;
+use serde_json::Value;
+pub use server::*;
+
+pub struct World {
+    _folder: tempfile::TempDir,
+    pub root: PathBuf,
+    pub home: PathBuf,
+    pub workspace: PathBuf,
+    pub server: Server,
+    pub machine: Machine,
+}
+
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into());
+        Self { code: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+
+    pub fn events(&self, kind: &str) -> Vec<Value> {
+        self.stdout
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap())
+            .filter(|event| event["type"] == kind)
+            .collect()
+    }
+
+    pub fn texts(&self, kind: &str) -> Vec<String> {
+        self.events(kind).iter().map(|event| event["text"].as_str().unwrap().into()).collect()
+    }
+
+    pub fn result(&self) -> Value {
+        self.events("result").pop().unwrap_or_else(|| panic!("no result: {}", self.stderr))
+    }
+
+    pub fn reason(&self) -> String {
+        self.result()["reason"].as_str().unwrap_or_default().into()
+    }
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::on(Machine::default())
+    }
+
+    pub fn on(machine: Machine) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let world = Self {
+            _folder: folder,
+            home: root.join("home"),
+            workspace: root.join("work"),
+            root,
+            server: Server::start(),
+            machine,
+        };
+        [&world.home.join(".prentice"), &world.workspace].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
+        world.configure("", "");
+        world
+    }
+
+    /// `top` goes before the provider's table, and `provider` into it.
+    pub fn configure(&self, top: &str, provider: &str) {
+        let settings = format!(
+            "model = \"mock/solver\"\n{top}\n[providers.mock]\nbase_url = \"{}/v1\"\n{provider}\n",
+            self.server.url
+        );
+        fs::write(self.state("config.toml"), settings).unwrap();
+    }
+
+    pub fn state(&self, name: &str) -> PathBuf {
+        self.home.join(".prentice").join(name)
+    }
+
+    pub fn write(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
+        let path = self.workspace.join(path);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+    }
+
+    pub fn read(&self, path: impl AsRef<Path>) -> Option<String> {
+        fs::read_to_string(self.workspace.join(path)).ok()
+    }
+
+    /// A program in the workspace, with a clean environment.
+    pub fn program(&self, program: impl AsRef<Path>) -> Command {
+        self.machine.hand_over(&self.root);
+        let mut command = Command::new(program.as_ref());
+        command
+            .env_clear()
+            .env("HOME", &self.home)
+            .env("PATH", "/usr/local/bin:/usr/bin:/bin")
+            .current_dir(&self.workspace)
+            .stdin(Stdio::null());
+        self.machine.apply(&mut command);
+        command
+    }
+
+    /// What the user does by hand.
+    pub fn shell(&self, script: &str) -> String {
+        let run = Run::of(self.program("bash").args(["-ec", script]));
+        assert_eq!(run.code, 0, "{script}: {}", run.stderr);
+        run.stdout
+    }
+
+    pub fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = self.program(self.machine.binary());
+        command.args(arguments);
+        command
+    }
+
+    pub fn prentice(&self, arguments: &[&str]) -> Run {
+        Run::of(&mut self.command(arguments))
+    }
+
+    /// One task, with `--json`, in which the model gives these replies.
+    pub fn task(&self, flags: &[&str], replies: impl IntoIterator<Item = Response>) -> Run {
+        self.server.script(replies);
+        Run::of(self.command(&["run", "--json", "the task"]).args(flags))
+    }
+
+    /// What the model is told after one script.
+    pub fn bash(&self, script: &str) -> String {
+        self.task(&[], [bash(script)]).texts("output").remove(0)
+    }
+
+    /// A task whose front end is the test.
+    pub fn start(&self, flags: &[&str], replies: impl IntoIterator<Item = Response>) -> Live {
+        self.server.script(replies);
+        let mut command = self.command(&["run", "--json", "--commands", "the task"]);
+        let mut child = command.args(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Live { events: BufReader::new(child.stdout.take().unwrap()), child }
+    }
+
+    pub fn wait_for(&self, path: &str) {
+        eventually(path, || self.workspace.join(path).exists());
+    }
+
+    /// The command lines of the processes that work in this world.
+    pub fn processes(&self) -> Vec<String> {
+        let all = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
+        all.filter(|process| process.join("cwd").read_link().is_ok_and(|folder| folder.starts_with(&self.root)))
+            .filter_map(|process| fs::read_to_string(process.join("cmdline")).ok())
+            .collect()
+    }
+}
+
+pub struct Live {
+    pub child: Child,
+    events: BufReader<ChildStdout>,
+}
+
+impl Live {
+    pub fn until(&mut self, kind: &str) -> Value {
+        let mut events = (&mut self.events).lines().map(|line| serde_json::from_str::<Value>(&line.unwrap()).unwrap());
+        events.find(|event| event["type"] == kind).unwrap_or_else(|| panic!("no {kind} event came"))
+    }
+
+    pub fn send(&mut self, command: Value) {
+        writeln!(self.child.stdin.as_mut().unwrap(), "{command}").unwrap();
+    }
+
+    pub fn signal(&self, signal: rustix::process::Signal) {
+        rustix::process::kill_process(rustix::process::Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    /// The result and the exit code.
+    pub fn finish(mut self) -> (Value, i32) {
+        (self.until("result"), self.child.wait().unwrap().code().unwrap())
+    }
+}
+
+/// Dropping a task is `kill -9`.
+impl Drop for Live {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < Duration::from_secs(60), "waited in vain for {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// The process's largest resident size so far, in kB.
+pub fn peak_memory(pid: u32) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+}
+
+/// A request as o200k_base tokens: the compact tool JSON, then each message's role, text and calls.
+pub fn tokenize(request: &Request) -> Vec<u32> {
+    let mut text = request.body["tools"].to_string();
+    text += request.body["instructions"].as_str().unwrap_or_default();
+    for message in request.body.get("messages").unwrap_or(&request.body["input"]).as_array().unwrap() {
+        for part in ["role", "content", "tool_calls", "name", "arguments", "output"]
+            .iter()
+            .map(|key| &message[key])
+            .filter(|part| !part.is_null())
+        {
+            let pieces = part
+                .as_array()
+                .and_then(|pieces| pieces.iter().map(|piece| piece["text"].as_str()).collect::<Option<String>>());
+            text += &format!("\n{}", pieces.or(part.as_str().map(Into::into)).unwrap_or_else(|| part.to_string()));
+        }
+    }
+    tiktoken_rs::o200k_base_singleton().encode_ordinary(&text)
+}
+
+#[macro_export]
+macro_rules! assert_has {
+    ($text:expr, $($part:expr),+) => {{
+        let text = $text.to_string();
+        $(assert!(text.contains(&*$part), "{:?} is not in: {text}", $part);)+
+    }};
+}
