@@ -22,7 +22,7 @@ fn run_on_hub(tag: &'static str) -> (Run, Vec<String>) {
             let (status, breaks_at) = if range.is_some() { (206, (from == 0).then_some(1000)) } else { (200, None) };
             Response { status, breaks_at, headers: format!("etag: \"{tag}\"\r\n"), parts: vec![vec![0; SIZE - from]], ..Response::default() }
         }
-        _ => status(200, json!({ "model_type": "llama", "num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 9, "rms_norm_eps": 0.1 })),
+        _ => status(200, json!({ "model_type": "llama", "hidden_size": 1, "intermediate_size": 1, "num_hidden_layers": 1, "num_attention_heads": 1, "max_position_embeddings": 9, "rms_norm_eps": 0.1 })),
     });
     let run = Run::of(world.command(&["run", "--model", "builtin", "hi"]).env("HF_ENDPOINT", &world.server.url));
     let weights = world

@@ -57,14 +57,10 @@ impl Llama {
     pub fn start() -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
         let mut command = Command::new(peers().join("llama/bin/llama-server"));
-        command.arg("--model").arg(peers().join("smollm2.gguf")).args([
-            "--port",
-            &address.port().to_string(),
-            "--ctx-size",
-            "8192",
-            "--parallel",
-            "1",
-        ]);
+        command
+            .arg("--model")
+            .arg(peers().join("huggingface/prentice/HuggingFaceTB--SmolLM2-1.7B-Instruct.gguf"))
+            .args(["--port", &address.port().to_string(), "--ctx-size", "8192", "--parallel", "1"]);
         let server =
             command.env_clear().stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("run .ci/peers first");
         let llama = Self { url: format!("http://{address}"), server };

@@ -1,4 +1,4 @@
-//! A Hugging Face checkpoint as a quantised GGUF file, made once.
+//! A Hugging Face checkpoint as a quantised GGUF file, made once. llama.cpp can serve it too.
 
 use std::collections::{BTreeSet, HashMap};
 use std::io::{BufWriter, Write};
@@ -16,8 +16,7 @@ use serde::Deserialize;
 use crate::Result;
 use crate::hub::Refused;
 
-/// Set on files made here. llama.cpp's converter reorders a Llama's rotary pairs; this one does not.
-pub const ROTARY_HALVES: &str = "prentice.rope.halves";
+/// GGUF's key for a whole `tokenizer.json`, which says more than the arrays beside it.
 pub const TOKENIZER: &str = "tokenizer.huggingface.json";
 
 /// Hugging Face's names, and GGUF's.
@@ -47,6 +46,8 @@ pub struct Files {
 
 #[derive(Deserialize)]
 struct Config {
+    hidden_size: u32,
+    intermediate_size: u32,
     num_hidden_layers: u32,
     num_attention_heads: u32,
     num_key_value_heads: Option<u32>,
@@ -104,9 +105,17 @@ pub fn to_gguf(files: &Files, target: &Path, events: &Events) -> Result<()> {
     let weights = unsafe { MmapedSafetensors::multi(&files.weights) }?;
     let views = weights.tensors();
     let is_large = views.iter().map(|(_, view)| view.shape().iter().product::<usize>()).sum::<usize>() >= 3_000_000_000;
-    let done = AtomicUsize::new(0);
+    let (done, key_heads) = (AtomicUsize::new(0), config.num_key_value_heads.unwrap_or(config.num_attention_heads));
     let quantise = |name: &String| -> Result<(String, QTensor)> {
-        let tensor = weights.load(name, &Device::Cpu)?;
+        let mut tensor = weights.load(name, &Device::Cpu)?;
+        let rotated = [("q_proj", config.num_attention_heads), ("k_proj", key_heads)]
+            .into_iter()
+            .find(|(part, _)| name.contains(part));
+        if let Some((_, heads)) = rotated.filter(|_| architecture == "llama") {
+            // GGUF keeps a Llama head's rotary pairs side by side, where Hugging Face keeps two halves.
+            tensor =
+                tensor.reshape((heads as usize, 2, (), tensor.dim(1)?))?.transpose(1, 2)?.reshape(tensor.shape())?;
+        }
         let kinds =
             [GgmlDType::Q4K, GgmlDType::Q8_0].into_iter().skip(usize::from(!is_large || !name.contains("layers")));
         let kind = kinds.into_iter().find(|kind| tensor.dims2().is_ok_and(|(_, width)| width % kind.block_size() == 0));
@@ -119,17 +128,18 @@ pub fn to_gguf(files: &Files, target: &Path, events: &Events) -> Result<()> {
     let tensors = views.par_iter().map(|(name, _)| quantise(name)).collect::<Result<Vec<_>>>()?;
     let nested = config.rope_parameters.and_then(|rope| Some(rope.get("rope_theta")?.as_f64()? as f32));
     let of_model = [
+        ("embedding_length", Value::U32(config.hidden_size)),
+        ("feed_forward_length", Value::U32(config.intermediate_size)),
         ("block_count", Value::U32(config.num_hidden_layers)),
         ("context_length", Value::U32(config.max_position_embeddings)),
         ("attention.head_count", Value::U32(config.num_attention_heads)),
-        ("attention.head_count_kv", Value::U32(config.num_key_value_heads.unwrap_or(config.num_attention_heads))),
+        ("attention.head_count_kv", Value::U32(key_heads)),
         ("attention.layer_norm_rms_epsilon", Value::F32(config.rms_norm_eps)),
         ("rope.freq_base", Value::F32(config.rope_theta.or(nested).unwrap_or(10_000.0))),
     ];
     let mut metadata = of_model.map(|(key, value)| (format!("{architecture}.{key}"), value)).to_vec();
+    metadata.extend(describe_tokenizer(std::fs::read_to_string(&files.tokenizer)?, &architecture)?);
     metadata.push(("general.architecture".into(), Value::String(architecture)));
-    metadata.push((ROTARY_HALVES.into(), Value::Bool(true)));
-    metadata.push((TOKENIZER.into(), Value::String(std::fs::read_to_string(&files.tokenizer)?)));
     let metadata: Vec<_> = metadata.iter().map(|(key, value)| (key.as_str(), value)).collect();
     let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor)).collect();
     publish(target, |draft| {
@@ -138,6 +148,30 @@ pub fn to_gguf(files: &Files, target: &Path, events: &Events) -> Result<()> {
         writer.flush()?;
         Ok(draft.as_file().sync_data()?)
     })
+}
+
+fn describe_tokenizer(json: String, architecture: &str) -> Result<Vec<(String, Value)>> {
+    let tokenizer: tokenizers::Tokenizer = json.parse()?;
+    let (ids, added) = (0..tokenizer.get_vocab_size(true) as u32, tokenizer.get_added_tokens_decoder());
+    let merges = serde_json::from_str::<serde_json::Value>(&tokenizer.to_string(false)?)?["model"]["merges"].take();
+    let merges =
+        serde_json::from_value::<Vec<[String; 2]>>(merges)?.iter().map(|pair| Value::String(pair.join(" "))).collect();
+    // Normal, control and user-defined tokens.
+    let kind = |id| Value::I32(added.get(&id).map_or(1, |token| if token.special { 3 } else { 4 }));
+    let described = [
+        ("model", Value::String("gpt2".into())),
+        ("pre", Value::String(if architecture == "llama" { "smollm" } else { "qwen2" }.into())),
+        (
+            "tokens",
+            Value::Array(ids.clone().map(|id| Value::String(tokenizer.id_to_token(id).unwrap_or_default())).collect()),
+        ),
+        ("token_type", Value::Array(ids.map(kind).collect())),
+        ("merges", Value::Array(merges)),
+        ("eos_token_id", Value::U32(tokenizer.token_to_id("<|im_end|>").unwrap_or(0))),
+        ("add_bos_token", Value::Bool(false)),
+    ];
+    let described = described.map(|(key, value)| (format!("tokenizer.ggml.{key}"), value));
+    Ok(described.into_iter().chain([(TOKENIZER.into(), Value::String(json))]).collect())
 }
 
 /// Makes `target` appear whole or not at all.

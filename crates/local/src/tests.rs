@@ -60,7 +60,7 @@ fn checkpoint(folder: &Path) -> (Engine, Weights) {
     let flags = |index: usize| json!({ "id": 256 + index, "content": ADDED[index], "special": index < 2, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false });
     let bytes = json!({ "type": "ByteLevel", "add_prefix_space": false, "trim_offsets": false });
     let letters: HashMap<_, _> = vocabulary::alphabet().collect();
-    let config = json!({ "model_type": "qwen3", "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6, "rope_theta": 1000 });
+    let config = json!({ "model_type": "qwen3", "hidden_size": WIDTH, "intermediate_size": 96, "num_hidden_layers": 1, "num_attention_heads": 4, "num_key_value_heads": 2, "max_position_embeddings": 4096, "rms_norm_eps": 1e-6, "rope_theta": 1000 });
     for (name, content) in [
         ("config.json", config),
         ("model.safetensors.index.json", json!({ "weight_map": { "all": "shard.safetensors" } })),
@@ -133,6 +133,20 @@ fn scores_match_the_reference_after_a_rewind_and_a_saved_state() {
         let worst = scores.iter().zip(&expected).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
         assert!(worst < 0.08 && expected.iter().any(|score| score.abs() > 2.0), "{worst}");
     }
+}
+
+#[test]
+fn a_ready_made_gguf_file_gives_the_same_tokens() {
+    let folder = tempfile::tempdir().unwrap();
+    let own = checkpoint(folder.path()).0.vocabulary;
+    let mut content = candle_core::quantized::gguf_file::Content::read(
+        &mut std::fs::File::open(folder.path().join("model.gguf")).unwrap(),
+    )
+    .unwrap();
+    content.metadata.remove(convert::TOKENIZER);
+    let (ready, text) = (vocabulary::Vocabulary::load(&content).unwrap(), "<tool_call>한 a<|im_end|>");
+    assert_eq!(ready.encode(text).unwrap(), own.encode(text).unwrap());
+    assert_eq!((ready.spell(258), ready.spell(ready.end)), (&b"<tool_call>"[..], &[][..]));
 }
 
 #[test]

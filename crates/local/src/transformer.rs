@@ -14,7 +14,6 @@ use candle_nn::rotary_emb::{rope, rope_i};
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::convert::ROTARY_HALVES;
 
 const CPU: &Device = &Device::Cpu;
 /// The attention state grows by this many tokens at a time.
@@ -107,7 +106,7 @@ impl Transformer {
             head: if has("output") { matrix("output")? } else { QMatMul::from_arc(embedding.clone())? },
             embedding,
             frequencies: Tensor::new(frequencies, CPU)?.unsqueeze(0)?,
-            rotary_halves: architecture == "qwen3" || content.metadata.contains_key(ROTARY_HALVES),
+            rotary_halves: architecture == "qwen3",
             tokens: Vec::new(),
             window: count("context_length")?,
             parameters: content.tensor_infos.values().map(|info| info.shape.elem_count() as u64).sum(),

@@ -19,6 +19,7 @@ pub const WHOLE: &str = " contains:\n";
 pub const START: &str = " starts with:\n";
 pub const MISSING: &str = " does not exist yet.";
 
+const CHANGING: &str = "append change copy create delete fix make move remove rename replace set update";
 const CLOSE: &str = "\n```";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -64,15 +65,19 @@ impl Kind {
         let is_new = context.contains(MISSING);
         let is_program = is_new && ["script", "program"].iter().any(|word| words.contains(word));
         let is_about_files = is_new || context.contains(WHOLE) || context.contains(START);
+        let mentions_files = ["file", "files", "folder", "directory"].iter().any(|word| words.contains(word));
+        let verb = words.iter().find(|word| !["", "please", "can", "could", "would", "you"].contains(word));
+        let is_order = (is_about_files || mentions_files)
+            && verb.is_some_and(|verb| CHANGING.split(' ').any(|known| known == *verb));
         let fits = |kind: &Self| match kind {
-            Look => is_question || !is_new,
+            Look => is_question || !(is_new || is_order),
             Change => {
                 !is_question
                     && !(is_program
                         && [".py", ".sh"].iter().any(|ending| context.contains(&format!("{ending}{MISSING}"))))
             }
             Script => !is_question && (is_program || !is_about_files),
-            Chat => !is_about_files && !has_figures,
+            Chat => !is_about_files && !mentions_files && !has_figures,
         };
         Self::ALL.into_iter().filter(fits).collect()
     }
