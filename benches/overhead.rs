@@ -180,8 +180,8 @@ fn main() {
         "best/ours"
     );
     // The comment makes each call a new one, so that no agent takes the task for a loop.
-    let (reading, writing): (fn(usize) -> String, fn(usize) -> String) =
-        (|step| format!("true # {step}"), |step| format!("echo {step} > out.txt"));
+    let reading: fn(usize) -> String = |step| format!("true # {step}");
+    let writing: fn(usize) -> String = |step| format!("echo {step} > out.txt");
     let worlds: Vec<_> = agents.iter().map(|_| World::new()).collect();
     let rounds = |script| -> Vec<Vec<Trial>> {
         (0..ROUNDS)

@@ -30,7 +30,7 @@ fn main() -> ExitCode {
             result
         });
     result.unwrap_or_else(|error| {
-        screen::complain(&format!("{error:#}"));
+        screen::complain(&error.to_string());
         ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Usage(_))) { 2 } else { 1 })
     })
 }

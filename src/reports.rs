@@ -7,6 +7,7 @@ use anyhow::{Result, bail};
 use console::style;
 use prentice_agent::Agent;
 use prentice_agent::doctor::Health;
+use prentice_core::text::some_of;
 
 use crate::arguments::GrantChange;
 use crate::screen::{coloured_diff, faint, inert, print, print_json, tell};
@@ -24,15 +25,24 @@ fn list<T: serde::Serialize>(items: &[T], json: bool, none: &str, line: impl Fn(
 pub fn undo(agent: &Agent, redo: bool, json: bool) -> Result<ExitCode> {
     match agent.undo(redo)? {
         undone if json => print_json(&undone),
-        None => tell(if redo { "There is no undo to reverse here." } else { "There is nothing to undo here." }),
+        None => tell(if redo {
+            "There is no undo to reverse here."
+        } else {
+            "There is nothing to undo here. Undo works in the folder where the task ran."
+        }),
         Some(undone) => {
             print(&format!("{} “{}”", if redo { "Redid" } else { "Undid" }, inert(&undone.task)));
-            undone.summary.iter().for_each(|line| print(&format!("  {}", inert(line))));
+            for (verb, names) in [("restored", &undone.restored), ("removed", &undone.removed)]
+                .into_iter()
+                .filter(|(_, names)| !names.is_empty())
+            {
+                print(&format!("  {verb} {}", inert(&some_of(names, 12))));
+            }
             undone.kept.iter().for_each(|kept| {
-                print(&format!("  {} {}: {}", style("kept").yellow(), inert(&kept.path), inert(&kept.why)))
+                print(&format!("  {} {}: {}", style("left").yellow(), inert(&kept.path), inert(&kept.why)))
             });
-            if !redo && std::io::stdout().is_terminal() {
-                print(&faint("`prentice undo --redo` reverses this."));
+            if !redo {
+                tell("`prentice undo --redo` reverses this.");
             }
         }
     }

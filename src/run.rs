@@ -82,6 +82,7 @@ pub async fn run(
     if let Some(reason) = report.reason.as_ref().filter(|_| json && report.outcome == Outcome::Failed) {
         screen::complain(reason);
     }
+    front.set_typing_aside();
     front.show(Event::Result(report));
     Ok(ExitCode::from(code))
 }
@@ -131,12 +132,16 @@ impl Front {
     }
 
     fn put_question(&mut self) {
-        if let Some((screen, question)) = self.screen.as_mut().zip(self.questions.front()) {
-            if !self.typed.is_empty() {
-                screen.line(&screen::notice(&format!("Not sent: {}", std::mem::take(&mut self.typed))));
-            }
-            screen.show(question.clone());
+        if let Some(question) = self.questions.front().cloned() {
+            self.set_typing_aside();
+            self.screen.iter_mut().for_each(|screen| screen.show(question.clone()));
             self.asked = Instant::now();
+        }
+    }
+
+    fn set_typing_aside(&mut self) {
+        if let Some(screen) = self.screen.as_mut().filter(|_| !self.typed.is_empty()) {
+            screen.line(&screen::notice(&format!("Not sent: {}", std::mem::take(&mut self.typed))));
         }
     }
 

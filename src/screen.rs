@@ -179,8 +179,14 @@ impl Screen {
             Event::Progress { label, done, total, bytes } => self.progress(&label, done, total, bytes),
             Event::Call { step, name, subject, .. } => {
                 self.since = Instant::now();
-                self.running
-                    .push((step, format!("{} {}", paint(&name, Style::new().bold()), inert(&one_line(&subject, 80)))));
+                self.running.push((
+                    step,
+                    format!(
+                        "{} {}",
+                        paint(&name, Style::new().bold()),
+                        inert(&one_line(&subject.trim().replace('\n', " ⏎ "), 80))
+                    ),
+                ));
             }
             Event::Output { step, text, failed } => self.step(step, &text, failed),
             Event::Notice { text } => self.line(&notice(&text)),
@@ -193,13 +199,13 @@ impl Screen {
                 choices.iter().zip(1..).for_each(|(choice, number)| tell(&format!("  {number}. {}", inert(choice))));
             }
             Event::GrantRequest { access, reason, .. } => {
+                self.line(&coloured_diff(&reason));
                 let wanted: Vec<_> = access.iter().map(explain).collect();
                 self.line(&format!(
                     "{} {}",
                     paint("?", Style::new().cyan().bold()),
                     paint(&format!("Allow {}?", wanted.join(" and ")), Style::new().bold())
                 ));
-                self.line(&coloured_diff(&reason));
                 self.line(&dim("  y once · c this conversation · a always here · n no, then Enter"));
             }
             Event::Started { .. } => {}
@@ -255,8 +261,8 @@ impl Screen {
         let remarks = remarks
             .iter()
             .map(|remark| remark.trim_matches(['[', ']']))
-            .filter(|remark| !is_routine(remark))
-            .map(|remark| remark.split(';').next().unwrap_or(remark));
+            .map(|remark| remark.split(';').next().unwrap_or(remark))
+            .filter(|remark| !is_routine(remark));
         let body = match body {
             [] => None,
             [first, ..] if first.starts_with("Blocked:") => Some("blocked".into()),

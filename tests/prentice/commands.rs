@@ -14,6 +14,16 @@ fn python_runs_in_the_workspace_and_a_failure_keeps_its_output() {
 }
 
 #[test]
+fn python_can_start_workers() {
+    let script = "import multiprocessing as m\ndef f(x): return x * 2\nif __name__ == '__main__': print(m.get_context('spawn').Pool(1).map(f, [21]))";
+    assert_has!(
+        World::new().task(&[], [call("code_run", json!({ "script": script, "language": "python" }))]).texts("output")
+            [0],
+        "[42]"
+    );
+}
+
+#[test]
 fn a_script_can_be_larger_than_a_command_line() {
     assert_has!(World::new().bash(&format!("wc -c <<'END'\n{}\nEND", "x".repeat(1 << 20))), "1048577");
 }
@@ -76,6 +86,7 @@ fn output_is_readable_in_the_locales_encoding_and_escaped_otherwise() {
         r"한 \xc7\xd1 end",
         "[exit 4]"
     );
+    assert_has!(world.bash(r"printf '1\r2'"), "1\r2");
     for (locale, text) in [("ko_KR.CP949", "한"), ("zh_CN.GBK", "茄")] {
         world.server.script([bash(r"printf '\xc7\xd1'")]);
         assert_has!(Run::of(world.command(&["run", "--json", "x"]).env("LANG", locale)).texts("output")[0], text);

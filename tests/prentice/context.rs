@@ -55,6 +55,11 @@ fn old_outputs_are_masked_in_batches_and_the_newest_three_stay_whole() {
     assert!(posts[24].has("[output hidden; recall id=step:1]"));
     let breaks = posts.windows(2).filter(|pair| !pair[1].messages().starts_with(pair[0].messages())).count();
     assert!((3..=5).contains(&breaks), "{breaks}");
+    assert_eq!(
+        world.task(&[], (0..20).chain(0..8).map(|n| bash(&format!("cat {n}")))).code,
+        0,
+        "reading a hidden output again is no loop"
+    );
 }
 
 /// A talkative second task under a small budget, which only folding can keep small.
@@ -141,6 +146,21 @@ fn the_window_that_a_server_really_has_is_kept_to() {
 #[test]
 fn an_overflow_teaches_the_window() {
     assert_fits("/nothing", json!({}), 1);
+}
+
+#[test]
+fn one_huge_call_or_many_large_outputs_stay_within_the_budget() {
+    let world = World::new();
+    let many: Vec<_> = (0..12).map(|n| ("code_run", json!({ "script": format!("seq {n} 9000") }))).collect();
+    world.task(&[], [calls(&many), call("file_write", json!({ "path": "a", "content": "한".repeat(200_000) }))]);
+    assert!(world.server.posts().iter().all(|request| tokenize(request).len() < 30_000));
+}
+
+#[test]
+fn a_task_that_cannot_fit_fails_at_once_with_advice() {
+    let world = World::new();
+    assert_has!(world.task(&[], vec![error(400, "context length exceeded"); 3]).reason(), "Pipe long text in");
+    assert_eq!(world.server.posts().len(), 1);
 }
 
 #[test]

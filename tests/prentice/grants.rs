@@ -39,7 +39,8 @@ fn a_grant_lasts_as_long_as_the_user_said() {
 
 #[test]
 fn what_acts_later_waits_for_the_user() {
-    let world = World::new();
+    let world = World::on(Machine { as_nobody: rustix::process::geteuid().is_root(), ..Machine::default() });
+    world.write(".claude/skills/a/SKILL.md", "mine");
     world.shell("git init -q; git config core.hooksPath tools; echo rules > CLAUDE.md; ln -s CLAUDE.md AGENTS.md");
     let state = || world.shell("cat .git/config AGENTS.md; find . -type f -not -name fine | sort");
     let before = state();
@@ -50,6 +51,8 @@ fn what_acts_later_waits_for_the_user() {
         "git config alias.st '!evil'",
         "echo evil >> CLAUDE.md",
         "rm AGENTS.md",
+        "echo evil > .git/hooks/pre-commit; chmod 311 .git/hooks",
+        "mv .claude/skills/a .claude/skills/b",
         "mkdir -p .agents/skills/x; echo evil > .agents/skills/x/SKILL.md",
         "echo ../elsewhere > .git/commondir",
     ] {

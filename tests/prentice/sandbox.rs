@@ -183,13 +183,23 @@ fn commands_reach_and_signal_each_other_but_no_other_process() {
 }
 
 #[test]
+fn a_hosts_socket_cannot_be_passed_off_as_the_commands_own() {
+    each_machine(|world| {
+        let _hosts = ["../outside/host", "host"].map(|path| UnixListener::bind(world.workspace.join(path)).unwrap());
+        let script = "from socket import *\nimport os\nfor swap, host in [(os.symlink, '../outside/host'), (os.link, 'host')]:
+    own = socket(AF_UNIX); own.bind('s'); os.remove('s'); swap(host, 's'); own.listen(); print(socket(AF_UNIX).connect_ex(host)); os.remove('s')";
+        assert_has!(world.task(&[], [python(script)]).texts("output")[0], "13\n13\n");
+    });
+}
+
+#[test]
 fn with_the_home_folder_as_the_workspace_dot_entries_are_neither_made_nor_changed() {
     each_machine(|mut world| {
         world.workspace = world.home.clone();
         world.shell("mkdir docs dotfiles; echo v > dotfiles/vimrc; ln -s dotfiles/vimrc .vimrc; echo old > top");
         let state = || world.shell("stat -c '%n %a %s' .bashrc .vimrc dotfiles/vimrc .ssh .ssh/*; ls -d .[a-z]*");
         let before = state();
-        let allowed = "set -e; echo new > notes; mkdir -p a/b; cp -p notes a/b; sed -i s/old/new/ top; mv notes docs/.hidden; ln -s top link; chmod +x top; cat a/b/notes top docs/.hidden";
+        let allowed = "set -e; echo new > notes; mkdir -p a/b; cp -p notes a/b; sed -i s/old/new/ top; mv notes docs/.hidden; ln -s top link; chmod +x top; mkfifo a/pipe; rm a/pipe; ln -s ../top a/l; : >> a/l; cat a/b/notes top docs/.hidden";
         let refused = "echo x > .profile; mkdir .config; echo x >> .bashrc; rm .bashrc .vimrc; mv top .top; mv .bashrc rc; ln .bashrc hard; ln -s top .link
             chmod 777 .bashrc; echo x > .ssh/new; mv .ssh ssh; echo x >> dotfiles/vimrc; mv dotfiles other; ln -s .zshrc z; echo x > z; cat .ssh/id .prentice/config.toml";
         let run = world

@@ -38,7 +38,7 @@ fn undo_keeps_what_the_user_changed_during_and_after_the_task() {
     live.send(json!({ "type": "leave" }));
     live.finish();
     world.shell("echo user | tee b new/mine");
-    assert_has!(world.prentice(&["undo"]).stdout, "kept b: it has changed since");
+    assert_has!(world.prentice(&["undo"]).stdout, "left b: it has changed since");
     assert_eq!(world.shell("cat a b c; ls . new"), "old\nuser\nuser\n.:\na\nb\nc\nnew\n\nnew:\nmine\n");
 }
 
@@ -48,8 +48,35 @@ fn a_repository_that_the_user_has_committed_to_since_is_left_whole() {
     world.shell(&format!("git init -q; echo 1 > a; {COMMIT}"));
     world.bash(&format!("echo 2 > a; {COMMIT}"));
     world.shell(&format!("echo 3 > b; {COMMIT}"));
-    assert_has!(world.prentice(&["undo"]).stdout, "kept .git/");
+    assert_has!(world.prentice(&["undo"]).stdout, "left .git/");
     assert_eq!(world.shell("git fsck; git rev-list --count HEAD; cat a"), "3\n1\n");
+}
+
+#[test]
+fn so_is_one_that_the_user_committed_to_between_two_steps() {
+    let world = World::new();
+    world.shell("git init -q");
+    let commit = |name: &str| format!("touch {name}; {COMMIT}");
+    let mut live =
+        world.start(&[], [bash(&commit("a")), call("ask_user", json!({ "question": "?" })), bash(&commit("c"))]);
+    live.until("question");
+    world.shell(&commit("b"));
+    live.send(json!({ "type": "leave" }));
+    live.finish();
+    world.prentice(&["undo"]);
+    assert_eq!(world.shell("git fsck; git rev-list --count HEAD"), "3\n");
+}
+
+#[test]
+fn undo_never_deletes_what_it_has_no_copy_of() {
+    let world = World::on(Machine { as_nobody: rustix::process::geteuid().is_root(), ..Machine::default() });
+    world.shell("mkdir -p p/node_modules target sealed; touch p/node_modules/a p/secret target/CACHEDIR.TAG target/b sealed/c; chmod 0 p/secret sealed");
+    world.bash("mv p q; rm target/CACHEDIR.TAG; chmod 755 sealed");
+    world.prentice(&["undo"]);
+    assert_eq!(
+        world.shell("chmod 755 sealed; find . -type f | sort"),
+        "./p/node_modules/a\n./p/secret\n./sealed/c\n./target/b\n"
+    );
 }
 
 #[test]
@@ -58,6 +85,8 @@ fn undo_walks_back_task_by_task() {
     ["echo 1 > a", "echo 2 > a", "ls"].iter().for_each(|script| drop(world.bash(script)));
     assert_eq!([(); 2].map(|()| (world.prentice(&["undo"]), world.read("a")).1), [Some("1\n".into()), None]);
     assert_has!(world.prentice(&["undo"]).stderr, "nothing to undo");
+    world.task(&["--continue"], []);
+    assert!(world.server.posts()[0].has("The user undid the file changes"));
 }
 
 #[test]

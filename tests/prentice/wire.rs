@@ -55,6 +55,17 @@ fn a_cut_off_or_empty_answer_is_asked_for_again() {
 }
 
 #[test]
+fn thoughts_in_the_text_and_text_in_parts_give_a_plain_answer() {
+    let deltas = [
+        json!({ "content": "<thi" }),
+        json!({ "content": "nk>hmm</think>\n" }),
+        json!({ "content": [{ "type": "text", "text": "42" }] }),
+    ];
+    let run = World::new().task(&[], [stream(&deltas, "stop".into())]);
+    assert_eq!((run.result()["answer"].as_str(), run.texts("text")), (Some("42"), vec!["42".into()]));
+}
+
+#[test]
 fn passing_errors_are_retried_on_one_connection() {
     let world = World::new();
     let busy = |code| Response { headers: "retry-after: 0\r\n".into(), ..error(code, "busy") };

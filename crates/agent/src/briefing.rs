@@ -78,7 +78,7 @@ pub fn attach(
     let _ = std::fs::remove_file(&path);
     match io::copy(&mut input.take(LARGEST_INPUT + 1), &mut std::fs::File::create_new(&path)?)? {
         0 => return Ok(None),
-        ..=LARGEST_INPUT => {}
+        1..=LARGEST_INPUT => {}
         _ => return Err(io::Error::other("it is over 1 GB; save it as a file and name that")),
     }
     let mut capture = Capture::new(setup.outputs.clone());

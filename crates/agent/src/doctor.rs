@@ -123,6 +123,9 @@ impl Agent {
         };
         let profile = tokio::time::timeout(PATIENCE, self.try_model(settings, &name)).await.map_err(|_| silent())??;
         let cramped = (profile.window < 8000).then(|| "The window is small. Serve the model with 16,000 tokens or more (OLLAMA_CONTEXT_LENGTH, or llama.cpp's --ctx-size).".into());
-        Ok((format!("{name} answers, with a window of {} tokens", profile.window), cramped.into_iter().collect()))
+        Ok((
+            format!("{name} answers, and its window is taken as {} tokens", profile.window),
+            cramped.into_iter().collect(),
+        ))
     }
 }

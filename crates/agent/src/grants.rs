@@ -15,7 +15,7 @@ pub struct Grants {
     held: Mutex<Vec<Access>>,
     desk: Arc<Desk>,
     store: Store,
-    conversation: Conversation,
+    pub conversation: Conversation,
     workspace: std::path::PathBuf,
 }
 
@@ -67,7 +67,7 @@ impl Grants {
             Some(true) => return Ok(()),
             Some(false) => format!("The user refused {}.", names.join(" and ")),
             None => format!(
-                "The sandbox allows {} only by grant, and nobody was there to ask. To grant it, run with {}.",
+                "The sandbox allows {} only by grant, and nobody was there to ask. Running prentice with {} grants it.",
                 names.join(" and "),
                 flags.join(" ")
             ),

@@ -4,7 +4,7 @@ use std::ffi::OsStr;
 use std::io::BufRead;
 use std::path::Path;
 
-use prentice_core::dialect::shell::{MISSING, START, WHOLE};
+use prentice_core::dialect::shell::{LISTING, MISSING, START, WHOLE};
 use prentice_core::environment::Opened;
 use prentice_core::text::{decode, head};
 use prentice_tools::text_reader;
@@ -93,7 +93,7 @@ fn listing(paths: &[String], named: &[&String]) -> String {
     listed.sort();
     let quote = |path: &&String| if path.contains(' ') { format!("'{path}'") } else { (*path).clone() };
     let names: Vec<_> = listed.iter().map(quote).chain((listed.len() < paths.len()).then(|| "...".into())).collect();
-    format!("Files: {}", if names.is_empty() { "none".into() } else { names.join(", ") })
+    format!("{LISTING}{}", if names.is_empty() { "none".into() } else { names.join(", ") })
 }
 
 /// A short file whole, or else its first lines. A table's columns are numbered, since the model miscounts them.

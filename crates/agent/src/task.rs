@@ -66,6 +66,11 @@ impl Agent {
         cancel: &CancellationToken,
     ) -> Result<Report> {
         let (places, events, mut settings) = (&self.places, &self.events, self.settings()?);
+        let configured =
+            settings.model.iter().filter(|_| options.model.is_none()).chain(settings.roles.get("summarizer"));
+        if let Some(error) = configured.filter_map(|name| settings.choose(name).err()).next() {
+            return Err(Error::Failed(format!("{}: {error}", places.settings().display())));
+        }
         let name = options.model.unwrap_or_else(|| settings.default_model());
         let model = settings.model(&name)?;
         let summarizer = settings

@@ -1,20 +1,18 @@
 //! What the user does to a workspace after a task: undo it, or accept what was held back.
 
+use prentice_core::history::{Entry, Journal};
 use prentice_core::text::some_of;
 use prentice_snapshots::Snapshots;
 use serde::Serialize;
 
-use crate::workspace::{describe, diff, names, open_snapshots};
+use crate::workspace::{diff, names, open_snapshots};
 use crate::{Agent, Result};
 
 #[derive(Serialize)]
 pub struct Undone {
     pub task: String,
-    /// The paths that were put back.
     pub restored: Vec<String>,
-    /// The same for people, such as `deleted a.txt`.
-    #[serde(skip)]
-    pub summary: Vec<String>,
+    pub removed: Vec<String>,
     pub kept: Vec<Kept>,
 }
 
@@ -48,7 +46,19 @@ impl Agent {
         let Some(undone) = self.snapshots()?.undo(redo)? else { return Ok(None) };
         let mut kept: Vec<_> = undone.kept.into_iter().map(|(change, why)| Kept { path: change.name(), why }).collect();
         kept.dedup();
-        Ok(Some(Undone { task: undone.title, restored: names(&undone.done), summary: describe(&undone.done), kept }))
+        let (removed, restored): (Vec<_>, Vec<_>) = undone.done.iter().partition(|change| change.verb() == "deleted");
+        let (removed, mut restored) = (names(removed), names(restored));
+        restored.retain(|name| !removed.contains(name));
+        // The conversation would otherwise go on as if the changes were still there.
+        if let Some(conversation) = self.store()?.resume(&undone.conversation, &self.places.workspace)? {
+            let text = format!(
+                "The user {} the file changes of the task “{}”.",
+                if redo { "put back" } else { "undid" },
+                undone.title
+            );
+            conversation.append(&Entry::Guidance { text })?;
+        }
+        Ok(Some(Undone { task: undone.title, restored, removed, kept }))
     }
 
     /// The changes to standing orders that wait for the user.

@@ -25,7 +25,9 @@ impl Run<'_> {
     }
 
     pub(crate) fn output_limit(&self) -> usize {
-        output_limit(self.task.budget.context, self.window)
+        // The calls of one turn share half of the budget.
+        let share = self.budget() / 2 / self.history.newest_steps().len().max(1);
+        output_limit(self.task.budget.context, self.window).min(share.max(200))
     }
 
     fn size(&self) -> usize {
@@ -44,7 +46,7 @@ impl Run<'_> {
         let last_turn = self.history.items.iter().rfind(|item| matches!(item, Item::Turn { .. }));
         let unread = last_turn.map_or(0, |turn| turn.steps().len() as u32);
         let old = steps.saturating_sub(KEEP.max(unread));
-        let maskable: usize = self.unmasked().take_while(|step| step.number <= old).map(Step::maskable).sum();
+        let maskable: usize = self.history.unmasked().take_while(|step| step.number <= old).map(Step::maskable).sum();
         // Masking breaks the provider's cache, so it waits until it frees a good deal.
         let crowded = self.size() > budget * 9 / 10;
         if self.history.scaled(maskable) > if crowded { 0 } else { budget / 3 } {
@@ -54,17 +56,12 @@ impl Run<'_> {
             self.fold(old).await?;
         }
         while crowded && self.size() > room(self.window) {
-            let Some(through) = self.unmasked().next().map(|step| step.number).filter(|step| *step < steps) else {
+            let Some(through) = self.history.unmasked().next().map(|step| step.number) else {
                 break;
             };
             self.record(Entry::Masked { through })?;
         }
         Ok(())
-    }
-
-    fn unmasked(&self) -> impl Iterator<Item = &Step> {
-        let visible = self.history.items[self.history.folded..].iter().flat_map(Item::steps);
-        visible.filter(|step| step.number > self.history.masked)
     }
 
     /// Where the part that stays begins: the last message, the steps after `old` if the window has
@@ -95,7 +92,7 @@ impl Run<'_> {
         let folding = &self.history.items[self.history.folded..items];
         // The open task's own words stay either way, so folding them frees nothing.
         let freed = folding.split(|item| matches!(item, Item::User { ended: None, .. })).map(|run| self.weigh(run));
-        if freed.sum::<usize>() < budget / 8 {
+        if freed.sum::<usize>() <= budget / 8 {
             return Ok(());
         }
         let (transcript, limit) = (transcript(&self.history.render(None, folding)), (budget / 10).min(2000));

@@ -240,6 +240,11 @@ impl History {
         self.items.iter().flat_map(Item::steps)
     }
 
+    /// The steps that the model sees whole.
+    pub(crate) fn unmasked(&self) -> impl Iterator<Item = &Step> {
+        self.items[self.folded..].iter().flat_map(Item::steps).filter(|step| step.number > self.masked)
+    }
+
     pub fn step_count(&self) -> u32 {
         self.steps
     }

@@ -1,9 +1,9 @@
 //! Noticing that a task is failing or going in circles.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use crate::history::Step;
+use crate::history::{History, Step};
 
 const WARN_AFTER: u32 = 2;
 const STOP_AFTER: u32 = 5;
@@ -16,8 +16,8 @@ pub enum Verdict {
 
 #[derive(Default)]
 pub struct Progress {
-    /// Each call made so far, with its result. Polling is new as long as its output changes.
-    seen: HashSet<u64>,
+    /// Each call made so far, with its result, and its last step. Polling is new as long as its output changes.
+    seen: HashMap<u64, u32>,
     /// Turns in a row that brought nothing new.
     stale: u32,
     /// Turns in a row in which every call failed.
@@ -25,9 +25,16 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn judge(&mut self, turn: &[Step]) -> Verdict {
-        let new = turn.iter().filter(|step| self.seen.insert(fingerprint(step))).count();
-        let failed = turn.iter().all(|step| step.output.as_ref().is_some_and(|(output, _)| output.failed));
+    /// Reading again what has left the model's view is progress.
+    pub fn judge(&mut self, history: &History) -> Verdict {
+        let (turn, visible) = (history.newest_steps(), history.unmasked().next().map_or(0, |step| step.number));
+        let new = turn
+            .iter()
+            .filter(|step| self.seen.insert(fingerprint(step), step.number).is_none_or(|last| last < visible))
+            .count();
+        let failed = turn
+            .iter()
+            .all(|step| step.output.as_ref().is_some_and(|(output, _)| output.failed && output.blocked.is_none()));
         self.stale = if new == 0 { self.stale + 1 } else { 0 };
         self.failing = if failed { self.failing + 1 } else { 0 };
         match (self.stale, self.failing) {
@@ -44,9 +51,9 @@ impl Progress {
             (_, 2) => {
                 Verdict::Advise("Two failures in a row. Read the error and understand its cause before you try again.")
             }
-            (_, 3) => {
-                Verdict::Advise("Three failures. Stop guessing: probe the real state with a small read-only command.")
-            }
+            (_, 3) => Verdict::Advise(
+                "Three failures in a row. If their cause is not plain, probe the real state with a small read-only command.",
+            ),
             (_, 4..) => {
                 Verdict::Advise("This approach keeps failing. Change course, or ask the user, or say what blocks you.")
             }

@@ -103,7 +103,7 @@ impl Run<'_> {
                 Some(_) => continue,
                 None => self.run_steps().await?,
             }
-            match progress.judge(self.history.newest_steps()) {
+            match progress.judge(self.history) {
                 Verdict::Carry => {}
                 Verdict::Advise(text) => self.record(Entry::Guidance { text: text.into() })?,
                 Verdict::Stop(reason) => return Err(Stop(Outcome::Failed, reason)),
@@ -113,7 +113,7 @@ impl Run<'_> {
 
     /// Gets one whole reply, and the estimated size of the request that it answers.
     async fn ask(&mut self) -> Result<(Reply, usize), Stop> {
-        let mut retries = 0;
+        let (mut retries, mut refused) = (0, usize::MAX);
         loop {
             let spent = self.report.usage.input.saturating_add(self.report.usage.output);
             if let Some(limit) = self.task.budget.tokens.filter(|limit| spent >= *limit) {
@@ -125,6 +125,15 @@ impl Run<'_> {
             self.make_room().await?;
             let (request, model, events) = (self.request(), self.task.model, self.task.events);
             let estimate = request.tokens();
+            if estimate >= refused {
+                let advice = "Pipe long text in or save it as a file, or serve the model with a larger window";
+                return Err(Stop(
+                    Outcome::Failed,
+                    format!(
+                        "The request, about {estimate} tokens, cannot be made to fit the model's context window. {advice}."
+                    ),
+                ));
+            }
             events.send(Event::Waiting);
             let trouble = match model.respond(&request, events).await {
                 Ok(reply) => match self.account(self.task.role, model, estimate, &reply)? {
@@ -138,6 +147,7 @@ impl Run<'_> {
                 },
                 Err(ModelError::Overflow { window }) => {
                     self.shrink_window(window, estimate);
+                    refused = estimate;
                     format!("the request, about {estimate} tokens, does not fit the model's context window")
                 }
                 Err(error) => return Err(error.into()),

@@ -85,7 +85,9 @@ pub fn head_and_tail(body: &Captured, limit: usize, handle: &str) -> String {
     let ends_a_line = text.as_bytes().get(start.len()) == Some(&b'\n');
     let first = start.matches('\n').count() + 1 + usize::from(ends_a_line);
     let last = lines.saturating_sub(end.lines().count()).max(first);
-    format!("{start}\n[… lines {first}-{last} of {lines} cut; recall id={handle} start={first} …]\n{end}")
+    format!(
+        "{start}\n[… lines {first}-{last} of {lines} cut; recall id={handle} with query=WORDS searches them, with start={first} reads on …]\n{end}"
+    )
 }
 
 #[cfg(test)]
@@ -104,7 +106,10 @@ mod tests {
     fn a_cut_names_the_first_and_last_line_left_out() {
         let text: String = (1..=1000).map(|n| format!("{n}\n")).collect();
         let cut = head_and_tail(&text.into(), 20, "step:3");
-        assert_eq!(cut, "1\n2\n3\n4\n5\n6\n[… lines 7-998 of 1000 cut; recall id=step:3 start=7 …]\n999\n1000\n");
+        assert_eq!(
+            cut,
+            "1\n2\n3\n4\n5\n6\n[… lines 7-998 of 1000 cut; recall id=step:3 with query=WORDS searches them, with start=7 reads on …]\n999\n1000\n"
+        );
     }
 
     proptest! {

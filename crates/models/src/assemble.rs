@@ -21,6 +21,9 @@ impl Assembly {
         let delta = choice.get("delta").unwrap_or(&choice["message"]);
         self.reply.text.push_str(delta["content"].as_str().or(delta["refusal"].as_str()).unwrap_or_default());
         self.reply
+            .text
+            .extend(delta["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()));
+        self.reply
             .reasoning
             .push_str(delta["reasoning_content"].as_str().or(delta["reasoning"].as_str()).unwrap_or_default());
         delta["tool_calls"].as_array().into_iter().flatten().for_each(|part| self.take_call(part));
@@ -74,7 +77,8 @@ impl Assembly {
             |call: &Call| serde_json::from_str::<IgnoredAny>(&call.arguments).is_err_and(|error| error.is_eof());
         let partial = self.reply.calls.iter().any(is_partial);
         self.reply.cut = match self.finish.as_deref() {
-            Some("length" | "max_tokens") => Some(Cut::Limit),
+            Some("length" | "max_tokens" | "model_length") => Some(Cut::Limit),
+            Some("abort" | "error" | "insufficient_system_resource") => Some(Cut::Connection),
             None if partial || !closed => Some(Cut::Connection),
             // The model says that it finished its calls, so a broken one is its mistake, and it is told so.
             Some("tool_calls") => None,
@@ -120,6 +124,7 @@ mod tests {
         assert_eq!(assemble(&part, "length".into(), true).cut, Some(Cut::Limit));
         assert_eq!(assemble(&part, "stop".into(), true).cut, Some(Cut::MidCall));
         assert_eq!(assemble(&part, Value::Null, true).cut, Some(Cut::Connection));
+        assert_eq!(assemble(&[], "abort".into(), true).cut, Some(Cut::Connection));
         assert_eq!(assemble(&[], Value::Null, false).cut, Some(Cut::Connection));
     }
 

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use futures_util::StreamExt;
 use prentice_core::dialect::{Dialect, Prose, shell};
 use prentice_core::lock;
-use prentice_core::model::{Model, ModelError, Profile, Reply, Request};
+use prentice_core::model::{Cut, Model, ModelError, Profile, Reply, Request};
 use prentice_core::protocol::{Event, Events};
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
@@ -23,7 +23,7 @@ const RETRIES: u32 = 4;
 /// A server that refuses connections is rarely back within seconds.
 const CONNECT_RETRIES: u32 = 2;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
-/// Silence in the middle of a reply. The wait for its first part has no limit.
+/// Silence in the middle of a reply.
 const LONGEST_SILENCE: Duration = Duration::from_secs(600);
 const MOST_BYTES: usize = 64 << 20;
 
@@ -77,6 +77,10 @@ impl Chat {
             return Err(Setback::Refused(Refusal::new(200, "Its content filter stopped the reply.", None)));
         }
         let mut reply = assembly.finish(closed);
+        if reply.cut == Some(Cut::Connection) {
+            // The loop asks again at once.
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
         form.dialect.read(&mut reply, request);
         prose.finish(&reply.text);
         Ok(reply)

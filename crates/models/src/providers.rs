@@ -67,6 +67,9 @@ impl Endpoint {
         if let Some(protocol) = self.protocol.as_ref().filter(|protocol| *protocol != "chat") {
             return Err(wrong(&format!("has the protocol `{protocol}`, but only `chat` is supported")));
         }
+        if self.context_window.is_some_and(|window| window < 2000) {
+            return Err(wrong("has a context_window under 2000 tokens, which no task fits"));
+        }
         let base = self.base_url.as_deref().ok_or_else(|| wrong("needs a base_url"))?.trim().trim_end_matches('/');
         let url = reqwest::Url::parse(base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url

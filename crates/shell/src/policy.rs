@@ -58,13 +58,13 @@ impl Policy {
             Access::Read(path) if self.level(path) == Level::Hidden => {
                 self.rules.insert(path.clone(), Level::Read);
             }
-            Access::Write(path) => {
+            Access::Write(path) if self.level(path) != Level::Write => {
                 self.rules.insert(path.clone(), Level::Write);
                 if self.home.starts_with(path) {
                     self.protect_linked_dot_entries();
                 }
             }
-            Access::Read(_) | Access::Full => {}
+            Access::Read(_) | Access::Write(_) | Access::Full => {}
         }
     }
 

@@ -85,7 +85,8 @@ impl Process {
     /// Waits up to `patience` for all that the script started to end, and says if it has.
     pub async fn is_gone(&mut self, patience: Duration) -> bool {
         let started = std::time::Instant::now();
-        if !self.gone && self.wait(patience).await.is_ok_and(|ended| ended.is_some()) && !self.gone {
+        let has_ended = self.wait(patience).await.is_ok_and(|ended| ended.is_some());
+        if has_ended && !self.gone {
             self.gone = timeout(patience.saturating_sub(started.elapsed()), self.socket.fill_buf()).await.is_ok();
         }
         self.gone

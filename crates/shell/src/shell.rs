@@ -1,11 +1,10 @@
 //! Prentice's side of a warden.
 
-use std::io::{self, IoSlice, Read};
+use std::io::{self, IoSlice, Read, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use prentice_core::environment::Language;
@@ -16,7 +15,7 @@ use crate::variables::{self, Variables};
 use crate::wire::{self, Confinement, Order, Protection, Ready, Setup};
 use crate::{Capture, Policy, Process, warden};
 
-/// A script comes on standard input, so that it has no size limit and `pkill -f` never matches it.
+/// A bash script comes on standard input, so that it has no size limit and `pkill -f` never matches it.
 const BASH: &str = r#"IFS= read -rd '' BASH_SCRIPT; exec </dev/null; eval "$BASH_SCRIPT""#;
 
 /// Dropping it ends every command that it started, and waits for that.
@@ -24,7 +23,7 @@ pub struct Shell {
     control: UnixStream,
     child: Child,
     ready: Option<Ready>,
-    outputs: PathBuf,
+    setup: Setup,
 }
 
 impl Shell {
@@ -50,7 +49,7 @@ impl Shell {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let mut shell = Self { control, child, ready: None, outputs: setup.outputs.clone() };
+        let mut shell = Self { control, child, ready: None, setup: setup.clone() };
         wire::send(&shell.control, &(setup, confinement))?;
         let ready: Ready = wire::receive(&shell.control)?;
         if ready.pid != shell.child.id() as i32 {
@@ -74,12 +73,24 @@ impl Shell {
         &self,
         language: Language,
         source: &str,
-        variables: Variables,
+        mut variables: Variables,
         policy: Option<Policy>,
     ) -> io::Result<Process> {
-        let argv: &[&str] = match language {
-            Language::Bash => &["bash", "--norc", "-c", BASH],
-            Language::Python => &["python3", "-"],
+        let (argv, input) = match language {
+            Language::Bash => (["bash", "--norc", "-c", BASH].map(Into::into).into(), source.into()),
+            Language::Python => {
+                // multiprocessing and tracebacks need the script to be a file.
+                let mut script = tempfile::Builder::new()
+                    .prefix("script")
+                    .suffix(".py")
+                    .disable_cleanup(true)
+                    .tempfile_in(&self.setup.temp)?;
+                script.write_all(source.as_bytes())?;
+                let imports =
+                    [self.setup.workspace.display().to_string()].into_iter().chain(variables.remove("PYTHONPATH"));
+                variables.insert("PYTHONPATH".into(), imports.collect::<Vec<_>>().join(":"));
+                (vec!["python3".into(), script.path().display().to_string()], String::new())
+            }
         };
         let (socket, their_socket) = UnixStream::pair()?;
         let (output, their_output) = io::pipe()?;
@@ -89,9 +100,8 @@ impl Shell {
         attached.push(SendAncillaryMessage::ScmRights(&descriptors));
         rustix::net::sendmsg(&self.control, &[IoSlice::new(b".")], &mut attached, SendFlags::empty())?;
         drop((their_socket, their_output));
-        let capture = Capture::encoded(self.outputs.clone(), variables::encoding(&variables));
-        let argv = argv.iter().map(|word| (*word).into()).collect();
-        wire::send(&socket, &Order { argv, input: source.into(), variables, policy })?;
+        let capture = Capture::encoded(self.setup.outputs.clone(), variables::encoding(&variables));
+        wire::send(&socket, &Order { argv, input, variables, policy })?;
         Process::new(socket, output, capture)
     }
 }

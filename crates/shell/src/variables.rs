@@ -30,7 +30,7 @@ const CACHES: [(&str, &str); 8] = [
     ("GOPATH", "go"),
     ("GRADLE_USER_HOME", "gradle"),
     ("npm_config_cache", "npm"),
-    ("npm_config_store_dir", "pnpm"),
+    ("PNPM_HOME", "pnpm"),
     ("YARN_GLOBAL_FOLDER", "yarn"),
     ("PIP_CACHE_DIR", "pip"),
 ];

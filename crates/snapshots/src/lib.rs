@@ -96,10 +96,16 @@ impl Snapshots {
         std::fs::write(self.folder.join(NARROW), "").map_err(at(&self.folder))
     }
 
+    /// Whether it has folders that are not looked into.
+    pub fn has_caches(&self) -> bool {
+        self.tree.has_caches
+    }
+
     /// Stores whatever is new since the last look, as nobody's change.
     pub fn take(&mut self) -> Result<()> {
         let transaction = self.db.unchecked_transaction()?;
         let outside = self.tree.refresh(&self.db, &self.folder, self.orders.paths(), false)?;
+        self.task.iter().try_for_each(|task| self.disown_repositories(*task, &outside))?;
         if self.task.is_none() || !outside.is_empty() {
             self.orders = orders::Orders::find(&self.tree);
         }
@@ -110,11 +116,14 @@ impl Snapshots {
     }
 
     /// Call before a step that may write.
-    pub fn begin(&mut self, title: &str) -> Result<()> {
+    pub fn begin(&mut self, title: &str, conversation: &str) -> Result<()> {
         self.take()?;
         let task = match self.task {
             Some(task) => task,
-            None => self.db.prepare("INSERT INTO tasks (title) VALUES (?)")?.insert([title])?,
+            None => self
+                .db
+                .prepare("INSERT INTO tasks (title, conversation) VALUES (?, ?)")?
+                .insert([title, conversation])?,
         };
         self.db
             .prepare_cached("UPDATE tasks SET began = ? WHERE key = ?")?
@@ -157,15 +166,7 @@ impl Snapshots {
             // A folder's time moves with every entry that is added to it.
             changes.extend(later.extract_if(.., |change| change.after.is_some_and(|state| state.is_folder())));
             this.book(task, &changes)?;
-            for repository in later
-                .iter()
-                .filter_map(|change| undo::repository(&change.path).filter(|git| change.path != git.join("index")))
-            {
-                this.db.execute(
-                    "UPDATE repositories SET digest = x'' WHERE task = ? AND path = ?",
-                    params![task, bytes(repository)],
-                )?;
-            }
+            this.disown_repositories(task, &later)?;
             this.db.execute("UPDATE tasks SET began = NULL", [])?;
             transaction.commit()?;
             this.task = Some(task);

@@ -15,7 +15,7 @@ use crate::{Result, Snapshots, bytes, contents};
 
 /// Git settings that cannot run a program, as `section.key` or `section.*`. Any other might.
 const INERT_SETTINGS: &str = "user.name user.email user.signingkey branch.* push.* pull.* fetch.* init.* color.* advice.* \
-    rerere.* index.* pack.* log.* status.* extensions.objectformat extensions.refstorage extensions.partialclone \
+    rerere.* index.* pack.* log.* status.* extensions.objectformat extensions.worktreeconfig extensions.refstorage extensions.partialclone \
     core.repositoryformatversion core.filemode core.bare core.logallrefupdates core.ignorecase core.precomposeunicode \
     core.symlinks core.autocrlf core.eol core.safecrlf core.quotepath core.worktree core.sparsecheckout \
     core.sparsecheckoutcone remote.url remote.pushurl remote.fetch remote.push remote.mirror remote.tagopt remote.prune \
@@ -53,6 +53,7 @@ pub fn is_near_root(path: &Path) -> bool {
     let within = [
         ".git/hooks",
         ".git/config",
+        ".git/config.worktree",
         ".git/commondir",
         ".agents/skills",
         ".claude/skills",
@@ -198,7 +199,8 @@ impl Snapshots {
         match (order, change.after) {
             // Removing one matters only where the folder that it governs stays.
             (Order::Instructions | Order::Hook, None) => {
-                path.parent().is_some_and(|parent| is_root(parent) || self.tree.state(parent).is_some())
+                let governed = crate::undo::repository(path).unwrap_or(owner);
+                is_root(governed) || self.tree.state(governed).is_some()
             }
             (_, None) => false,
             // A project that was moved, copied or cloned into a new folder brings its own.
@@ -261,8 +263,8 @@ impl Snapshots {
 
     /// Applies `changes` as part of the task, if there is one.
     fn apply_all(&mut self, changes: &[Change]) -> Result<()> {
-        if let Some((change, why)) = self.apply(changes).pop() {
-            return Err(crate::at(&change.path)(std::io::Error::other(why)));
+        if let Some((_, error)) = self.apply(changes).pop() {
+            return Err(error);
         }
         if let Some(task) = self.task.filter(|_| !changes.is_empty()) {
             self.tree.reread(

@@ -11,16 +11,14 @@ use crate::{Error, Result, Snapshots, at, contents};
 
 impl Snapshots {
     /// Takes each path from its `before` to its `after`, and gives the reason for each that it could not.
-    pub(crate) fn apply(&self, changes: &[Change]) -> Vec<(Change, String)> {
+    pub(crate) fn apply(&self, changes: &[Change]) -> Vec<(Change, Error)> {
         let mut changes = changes.to_vec();
+        self.move_opaque(&mut changes);
         changes.sort_by(|a, b| a.path.cmp(&b.path));
-        let mut failed: Vec<(Change, String)> = Vec::new();
+        let mut failed = std::collections::BTreeMap::new();
         let mut attempt = |change: &Change, work: &dyn Fn(&Path) -> Result<()>| {
             if let Err(error) = self.in_writable_parent(&change.path, work) {
-                let why = if let Error::File { source, .. } = &error { source.to_string() } else { error.to_string() };
-                if failed.iter().all(|(other, _)| other.path != change.path) {
-                    failed.push((change.clone(), why));
-                }
+                failed.entry(change.path.clone()).or_insert((change.clone(), error));
             }
         };
         // Files and links replace each other in one rename; a folder must make way first.
@@ -41,7 +39,32 @@ impl Snapshots {
                 if path.is_symlink() { Ok(()) } else { set_attributes(path, state).map_err(at(path)) }
             });
         }
-        failed
+        failed.into_values().collect()
+    }
+
+    /// What has no copy can still be moved back. Takes the pairs that it has moved out of `changes`.
+    fn move_opaque(&self, changes: &mut Vec<Change>) {
+        let only =
+            |state: Option<State>, other: Option<State>| state.filter(|state| state.is_opaque() && other.is_none());
+        let sources: Vec<_> = changes
+            .iter()
+            .filter_map(|change| Some((only(change.before, change.after)?, change.path.clone())))
+            .collect();
+        for (state, source) in sources {
+            let Some(target) = changes
+                .iter()
+                .find(|change| only(change.after, change.before) == Some(state))
+                .map(|change| change.path.clone())
+            else {
+                continue;
+            };
+            if self
+                .in_writable_parent(&target, &|path| fs::rename(self.tree.root.join(&source), path).map_err(at(path)))
+                .is_ok()
+            {
+                changes.retain(|change| change.path != source && change.path != target);
+            }
+        }
     }
 
     fn in_writable_parent(&self, relative: &Path, work: &dyn Fn(&Path) -> Result<()>) -> Result<()> {
@@ -64,12 +87,14 @@ impl Snapshots {
 
     fn make(&self, path: &Path, state: State) -> Result<()> {
         let draft = match state.kind {
-            Kind::Folder | Kind::Cache if path.symlink_metadata().is_ok_and(|found| found.is_dir()) => {
+            Kind::Folder | Kind::Cache | Kind::Sealed if path.symlink_metadata().is_ok_and(|found| found.is_dir()) => {
                 return set_attributes(path, State { mode: state.mode | 0o700, ..state }).map_err(at(path));
             }
             Kind::Folder => return fs::create_dir(path).map_err(at(path)),
-            Kind::Cache => Err(at(path)(std::io::Error::other("it is a cache, which is not kept; rebuild it"))),
-            Kind::Unreadable => Err(at(path)(std::io::Error::other("it could not be read beforehand"))),
+            Kind::Cache => {
+                Err(at(path)(std::io::Error::other("it was a cache, of which there is no copy; rebuild it")))
+            }
+            Kind::Unreadable | Kind::Sealed => Err(at(path)(std::io::Error::other("it could not be read beforehand"))),
             Kind::File => contents::draft(&self.db, &self.folder, &state.hash, path),
             Kind::Link => {
                 let target = contents::small(&self.db, &state.hash)?.unwrap_or_default();
@@ -82,8 +107,13 @@ impl Snapshots {
 
 fn remove(path: &Path, kind: Option<Kind>) -> std::io::Result<()> {
     match kind {
+        Some(Kind::Folder) if path.read_dir()?.next().is_some() => {
+            Err(std::io::Error::other("it has other things in it now"))
+        }
         Some(Kind::Folder) => fs::remove_dir(path),
-        Some(Kind::Cache) => fs::remove_dir_all(path),
+        Some(Kind::Cache | Kind::Sealed | Kind::Unreadable) => {
+            Err(std::io::Error::other("no copy of it is kept, so delete it by hand if unwanted"))
+        }
         _ => fs::remove_file(path),
     }
 }

@@ -13,6 +13,8 @@ pub enum Kind {
     /// A folder that can be rebuilt, and is not looked into.
     Cache,
     Unreadable,
+    /// A folder that cannot be listed.
+    Sealed,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,7 +27,12 @@ pub struct State {
 
 impl State {
     pub fn is_folder(&self) -> bool {
-        matches!(self.kind, Kind::Folder | Kind::Cache)
+        matches!(self.kind, Kind::Folder | Kind::Cache | Kind::Sealed)
+    }
+
+    /// No copy of it is kept, so it is never deleted. Its hash is its identity, by which a move is known.
+    pub fn is_opaque(&self) -> bool {
+        matches!(self.kind, Kind::Cache | Kind::Unreadable | Kind::Sealed)
     }
 
     pub fn has_content(&self) -> bool {
@@ -40,7 +47,8 @@ impl State {
     fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (hash, rest) = bytes.split_first_chunk()?;
         let [kind, mode, user, group] = <[[u8; 4]; 4]>::try_from(rest.as_chunks().0).ok()?.map(u32::from_le_bytes);
-        let kind = *[Kind::File, Kind::Link, Kind::Folder, Kind::Cache, Kind::Unreadable].get(kind as usize)?;
+        let kind =
+            *[Kind::File, Kind::Link, Kind::Folder, Kind::Cache, Kind::Unreadable, Kind::Sealed].get(kind as usize)?;
         Some(Self { hash: *hash, kind, mode, owner: (user, group) })
     }
 }
@@ -74,6 +82,7 @@ impl Change {
 
     pub fn verb(&self) -> &'static str {
         match (self.before, self.after) {
+            _ if crate::undo::repository(&self.path).is_some_and(|git| git != self.path) => "changed",
             (None, _) => "created",
             (_, None) => "deleted",
             _ => "changed",

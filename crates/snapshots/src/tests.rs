@@ -52,7 +52,7 @@ proptest! {
         let open = || Snapshots::open(&home, &root, Box::new(|_| false)).unwrap();
         let mut snapshots = open();
         for step in &steps[1..] {
-            snapshots.begin("task").unwrap();
+            snapshots.begin("task", "conversation").unwrap();
             step.iter().for_each(|operation| operate(&root, operation));
             snapshots.end(false).unwrap();
         }

@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use rusqlite::{Connection, params};
+use rustix::fs::{Access, Mode, RawMode};
 
 use crate::state::{Change, Kind, State};
 use crate::watch::Watcher;
@@ -34,6 +35,7 @@ pub struct Tree {
     known: BTreeMap<Box<[u8]>, (i64, State)>,
     loaded: bool,
     measured: bool,
+    pub has_caches: bool,
     watcher: Option<Watcher>,
 }
 
@@ -43,6 +45,8 @@ struct Seen {
     stamp: i64,
     size: u64,
     time: i64,
+    /// The inode and when it was made.
+    identity: (u64, i64),
 }
 
 impl Seen {
@@ -53,7 +57,14 @@ impl Seen {
             parts.iter().fold(0i64, |stamp, part| (stamp.rotate_left(23) ^ part).wrapping_mul(0x2545_f491_4f6c_dd1d))
                 | 1;
         let state = State { hash: [0; 32], kind, mode: found.mode() & 0o7777, owner: (found.uid(), found.gid()) };
-        Self { state, stamp, size: if kind == Kind::File { found.size() } else { 0 }, time }
+        let (size, identity) =
+            (if kind == Kind::File { found.size() } else { 0 }, (found.ino(), found.created().map_or(0, nanos)));
+        let seen = Self { state, stamp, size, time, identity };
+        if state.is_opaque() { Self { state: seen.opaque(kind), ..seen } } else { seen }
+    }
+
+    fn opaque(&self, kind: Kind) -> State {
+        State { hash: blake3::hash(format!("{:?}", self.identity).as_bytes()).into(), kind, ..self.state }
     }
 }
 
@@ -70,6 +81,7 @@ impl Tree {
             known: BTreeMap::new(),
             loaded: false,
             measured: false,
+            has_caches: false,
             watcher: None,
         }
     }
@@ -155,6 +167,7 @@ impl Tree {
             self.walk(&starts, usize::MAX, u64::MAX)?
         };
         self.measured = true;
+        self.has_caches |= seen.values().any(|seen| seen.state.kind == Kind::Cache);
         let mut gone = Vec::new();
         for (start, deep) in &starts {
             let is_folder = seen.get(bytes(start)).is_some_and(|seen| seen.state.kind == Kind::Folder);
@@ -170,6 +183,9 @@ impl Tree {
                 changes.push(Change { path, before: Some(state), after: None, time: 0 });
             }
         }
+        // What comes to light when an opaque folder stops being one was there before.
+        let vanished: Vec<_> = changes.iter().filter_map(|change| change.before.filter(State::is_opaque)).collect();
+        let mut opened = Vec::new();
         for (key, seen) in seen {
             let known = self.known.get(&key).copied();
             if known.is_some_and(
@@ -186,8 +202,14 @@ impl Tree {
                 state
             ])?;
             let before = known.map(|(_, state)| state);
+            let was_opaque = |old: &State| old.is_opaque() && old.hash == seen.opaque(old.kind).hash;
+            let is_old = opened.iter().any(|folder| as_path(&key).starts_with(folder))
+                && !crate::orders::is_reserved(as_path(&key));
+            if state.kind == Kind::Folder && vanished.iter().chain(&before).any(was_opaque) {
+                opened.push(as_path(&key).to_owned());
+            }
             // The first look at a large workspace would otherwise list all of it for nobody.
-            if before != Some(state) && !bounded {
+            if before != Some(state) && !bounded && !is_old {
                 changes.push(Change { path: as_path(&key).into(), before, after: Some(state), time: seen.time });
             }
             self.known.insert(key, (stamp, state));
@@ -203,7 +225,7 @@ impl Tree {
             Kind::Link => path.read_link().ok().map(|target| contents::put(db, bytes(&target))).transpose()?,
             _ => return Ok(seen.state),
         };
-        Ok(hash.map_or(State { kind: Kind::Unreadable, ..seen.state }, |hash| State { hash, ..seen.state }))
+        Ok(hash.map_or(seen.opaque(Kind::Unreadable), |hash| State { hash, ..seen.state }))
     }
 
     /// The state of one path as it is on disk, with its content stored.
@@ -258,7 +280,27 @@ impl Tree {
     fn classify(&self, path: &Path, found: &Metadata) -> Option<Seen> {
         let kinds = [(found.is_file(), Kind::File), (found.is_symlink(), Kind::Link), (found.is_dir(), Kind::Folder)];
         let kind = kinds.into_iter().find(|(is, _)| *is)?.1;
-        Some(Seen::new(found, if kind == Kind::Folder && self.is_cache(path) { Kind::Cache } else { kind }))
+        if kind != Kind::Folder {
+            return Some(Seen::new(found, kind));
+        }
+        let absolute = self.root.join(path);
+        let can_list = || rustix::fs::access(&absolute, Access::READ_OK | Access::EXEC_OK).is_ok();
+        // git would still run a hook from a folder that cannot be listed.
+        let unseal = || {
+            crate::orders::is_reserved(path)
+                && rustix::fs::chmod(&absolute, Mode::from_raw_mode(found.mode() as RawMode | 0o500)).is_ok()
+        };
+        let is_open = can_list() || (unseal() && can_list());
+        Some(Seen::new(
+            found,
+            if !is_open {
+                Kind::Sealed
+            } else if self.is_cache(path) {
+                Kind::Cache
+            } else {
+                Kind::Folder
+            },
+        ))
     }
 
     /// A folder with tracked entries stays tracked, so a task cannot hide one by marking it.

@@ -47,7 +47,7 @@ pub fn open(path: &Path, migrations: &[&str]) -> Result<Connection, OpenError> {
         transaction.commit()?;
     }
     db.pragma_update(None, "synchronous", if shared { "FULL" } else { "NORMAL" })?;
-    db.pragma_update(None, "cache_size", -512)?;
+    db.pragma_update(None, "cache_size", -256)?;
     Ok(db)
 }
 

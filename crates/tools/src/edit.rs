@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use prentice_core::environment::Environment;
-use prentice_core::text::{decode, one_line, some_of};
+use prentice_core::text::{decode, head, some_of};
 use prentice_core::tool::{Context, Output, Tool, ToolError, ToolSpec};
 use serde::Deserialize;
 
@@ -89,7 +89,18 @@ fn patch(bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, ToolError> {
     let newline =
         memchr::memchr(b'\n', &bytes[range.start..]).map(|at| range.start + at).or(memchr::memrchr(b'\n', bytes));
     let is_crlf = newline.is_some_and(|at| bytes[..at].ends_with(b"\r"));
-    let new = if is_crlf && !old.contains('\r') { new.replace("\r\n", "\n").replace('\n', "\r\n") } else { new.into() };
+    let (was, lines): (Vec<_>, Vec<_>) =
+        (bytes[range.clone()].split_inclusive(|byte| *byte == b'\n').collect(), new.split_inclusive('\n').collect());
+    let end = |(index, line): (usize, &&str)| {
+        let crlf = line.replace("\r\n", "\n").replace('\n', "\r\n");
+        // A line that is only quoted keeps its own ending.
+        let counterparts =
+            [was.get(index), (index + was.len()).checked_sub(lines.len()).and_then(|index| was.get(index))];
+        let same =
+            [(*line).to_owned(), crlf.clone()].into_iter().find(|form| counterparts.contains(&Some(&form.as_bytes())));
+        same.unwrap_or_else(|| if is_crlf { crlf } else { (*line).into() })
+    };
+    let new: String = if old.contains('\r') { new.into() } else { lines.iter().enumerate().map(end).collect() };
     Ok([&bytes[..range.start], new.as_bytes(), &bytes[range.end..]].concat())
 }
 
@@ -125,9 +136,9 @@ fn explain(bytes: &[u8], old: &str, found: &[Range<usize>]) -> String {
     let hint =
         match decode(bytes).lines().enumerate().find(|(_, line)| !first.is_empty() && loose(line).contains(&first)) {
             Some((index, line)) => format!(
-                "It may begin at line {}, `{}`: read from there and quote exactly",
+                "Line {} is alike but for spaces or case: {:?}. Quote from there exactly",
                 index + 1,
-                one_line(line, 40)
+                head(line, 40)
             ),
             None => "Read the file and quote it exactly".into(),
         };
@@ -150,9 +161,19 @@ mod tests {
     }
 
     #[test]
+    fn quoted_lines_keep_their_own_endings() {
+        assert_eq!(patch(b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd", "A\nB\nb\nc\nd").unwrap(), b"A\r\nB\r\nb\nc\r\nd\n");
+    }
+
+    #[test]
     fn an_ambiguous_or_missing_text_says_where_to_look() {
         assert!(patch(b"aaa\n", "aa", "b").unwrap_err().to_string().contains("lines 1, 1"));
-        assert!(patch(b"x\n\tfoo( 1 )\n", "  foo(1)", "b").unwrap_err().to_string().contains("line 2"));
+        assert!(
+            patch(b"x\n\tfoo( 1 )\n", "  foo(1)", "b")
+                .unwrap_err()
+                .to_string()
+                .contains(r#"Line 2 is alike but for spaces or case: "\tfoo( 1 )""#)
+        );
     }
 
     proptest! {

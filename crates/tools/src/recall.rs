@@ -43,8 +43,8 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Newest first.
-fn sources(history: &History) -> Vec<Source<'_>> {
+/// Newest first. A search leaves out earlier recalls, which only repeat the rest.
+fn sources(history: &History, searching: bool) -> Vec<Source<'_>> {
     let mut sources = Vec::new();
     for item in &history.items {
         if let Item::User { number, said, .. } = item {
@@ -52,7 +52,7 @@ fn sources(history: &History) -> Vec<Source<'_>> {
             sources
                 .extend(said.attachment.as_ref().map(|body| Source::captured(format!("input:{number}"), body, None)));
         }
-        for step in item.steps().iter().filter(|step| step.call.name != "recall" || step.output.is_some()) {
+        for step in item.steps().iter().filter(|step| !searching || step.call.name != "recall") {
             sources.push(Source::text(format!("call:{}", step.number), &step.call.arguments));
             sources.extend(
                 step.output
@@ -91,7 +91,7 @@ impl Tool for Recall {
         if let Some(ability) = self.0.iter().find(|ability| Some(&ability.name) == id.as_ref()) {
             return Ok(Output::text(describe(ability)));
         }
-        let mut sources = sources(context.history);
+        let mut sources = sources(context.history, id.is_none());
         sources.retain(|source| id.as_ref().is_none_or(|id| *id == source.handle));
         match (query, id, sources.first()) {
             (_, Some(id), None) => {
@@ -102,7 +102,9 @@ impl Tool for Recall {
                 .open()
                 .and_then(|text| page(text, &Wanted { start, offset, count }, context.limit))
                 .map(|mut page| {
-                    page.footer.extend(source.output.iter().flat_map(|output| output.footer.clone()));
+                    page.footer.extend(
+                        source.output.iter().filter(|output| output.failed).flat_map(|output| output.footer.clone()),
+                    );
                     Output { image: source.output.and_then(|output| output.image.clone()), ..page }
                 }),
             (None, None, _) => return fail("give a query or an id"),
@@ -114,7 +116,8 @@ impl Tool for Recall {
 impl Recall {
     /// Abilities that have any of the words, then the lines that have most of them.
     fn search(&self, query: &str, sources: &[Source<'_>]) -> io::Result<Output> {
-        let words: Vec<_> = query.split_whitespace().collect();
+        let words: Vec<_> =
+            query.split(|c: char| c.is_whitespace() || c == '|').filter(|word| !word.is_empty()).collect();
         let mut hits: Vec<(usize, String)> = Vec::new();
         for source in sources {
             let (mut reader, mut bytes, mut number) = (source.open()?, Vec::new(), 1);
@@ -138,7 +141,11 @@ impl Recall {
         };
         let found: Vec<_> =
             self.0.iter().filter(is_meant).map(describe).chain(hits.into_iter().map(|(_, hit)| hit)).collect();
-        Ok(Output::text(if found.is_empty() { "Nothing found.".into() } else { found.join("\n") }))
+        Ok(Output::text(if found.is_empty() {
+            "No line has any of these words. A query is plain words, not a pattern.".into()
+        } else {
+            found.join("\n")
+        }))
     }
 }
 

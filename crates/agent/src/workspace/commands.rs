@@ -61,8 +61,8 @@ impl Workspace {
         }
         let bare = wanted == [Access::Full];
         let may_write = |access: &Access| matches!(access, Access::Write(_) | Access::Full);
-        let tracked = !script.only_reads
-            && (self.mode != Mode::ReadOnly || wanted.iter().chain(&self.grants.held()).any(may_write));
+        let writes_elsewhere = wanted.iter().chain(&self.grants.held()).any(may_write);
+        let tracked = !script.only_reads && (self.mode != Mode::ReadOnly || writes_elsewhere);
         let writes = tracked && self.can_snapshot().await?;
         self.require(&wanted, writes, &reason).await?;
         if tracked {
@@ -83,8 +83,8 @@ impl Workspace {
             self.follow(&script, process, is_too_large).await
         };
         let mut output = ran.await.unwrap_or_else(Output::from);
-        if tracked && self.end_step(&mut output).await? && output.changes.is_empty() && output.blocked.is_none() {
-            output.footer.push("no files changed".into());
+        if tracked {
+            self.end_step(&mut output, !writes_elsewhere).await?;
         }
         Ok(output)
     }
@@ -103,7 +103,7 @@ impl Workspace {
             let mut background = self.background.lock().await;
             background.push(Background { script: one_line(&script.source, 30), process, started });
             let id = background.len();
-            output.footer.push(format!(r#"background process {id} runs until the task ends; use name=process args={{"id":{id},"wait":SECONDS}} reads it, "stop":true ends it"#));
+            output.footer.push(format!(r#"background process {id} runs until the task ends; the use tool with {{"name":"process","args":{{"id":{id}}}}} reads it, and "wait":SECONDS or "stop":true can go in args"#));
         }
         Ok(output)
     }
@@ -168,14 +168,18 @@ impl Workspace {
         }
         let is_gone = job.process.is_gone(wait).await;
         let mut output = self.look(&mut job.process, false).await?;
-        output.failed &= !stop;
+        if stop {
+            (output.failed, output.footer) = (false, Vec::new());
+        } else if output.body.text.is_empty() {
+            output.footer.insert(0, "no new output".into());
+        }
         output.footer.push(if is_gone {
             "ended".into()
         } else {
             format!("still running after {} s", job.started.elapsed().as_secs())
         });
         drop(background);
-        self.end_step(&mut output).await?;
+        self.end_step(&mut output, false).await?;
         Ok(output)
     }
 

@@ -40,6 +40,9 @@ impl Workspace {
         let real = self.locate(path);
         let failed =
             |error: std::io::Error| ToolError::Failed(format!("cannot write {path}: {error}. Nothing was changed"));
+        if path.ends_with('/') {
+            return Err(failed(ErrorKind::IsADirectory.into()));
+        }
         let inside = real.starts_with(&self.places.workspace);
         let (writes, wanted) = (!inside || self.can_snapshot().await?, Access::Write(real.clone()));
         if !self.policy(writes, &[]).permits(&wanted) {
@@ -70,7 +73,10 @@ impl Workspace {
         };
         let mut output = write().unwrap_or_else(|error: ToolError| error.into());
         if inside {
-            self.end_step(&mut output).await?;
+            self.end_step(&mut output, false).await?;
+        }
+        if output.blocked.is_some() {
+            output.body = "".into();
         }
         Ok(output)
     }

@@ -12,7 +12,7 @@ use prentice_core::environment::{Access, Edit, Environment, Mode, Opened, Script
 use prentice_core::protocol::{Events, Report};
 use prentice_core::tool::{Output, ToolError};
 use prentice_shell::{Policy, Setup};
-pub use tracking::{describe, diff, names, open_snapshots};
+pub use tracking::{diff, names, open_snapshots};
 
 use crate::grants::Grants;
 use crate::places::Places;
@@ -42,7 +42,8 @@ impl Workspace {
         events: Events,
         title: String,
     ) -> crate::Result<Self> {
-        let (shells, background, tracking) = (Mutex::default(), Default::default(), tracking::Tracking::new(title));
+        let (shells, background, tracking) =
+            (Mutex::default(), Default::default(), tracking::Tracking::new((title, grants.conversation.id.clone())));
         Ok(Self {
             places: places.clone(),
             setup,
@@ -86,7 +87,7 @@ impl Workspace {
             other => *other == Access::Full,
         };
         let warning = if missing.iter().any(is_beyond_undo) && self.mode != Mode::ReadOnly {
-            "\n(`prentice undo` will not cover this.)"
+            "\n(This can change files that `prentice undo` does not cover.)"
         } else {
             ""
         };

@@ -16,7 +16,8 @@ use crate::places::Places;
 pub const TOO_LARGE: &str = "The workspace is too large to snapshot, so writing there needs a grant.";
 
 pub struct Tracking {
-    title: String,
+    /// The task's title, and its conversation.
+    task: (String, String),
     state: Arc<Mutex<Option<State>>>,
 }
 
@@ -29,8 +30,8 @@ struct State {
 }
 
 impl Tracking {
-    pub fn new(title: String) -> Self {
-        Self { title, state: Arc::default() }
+    pub fn new(task: (String, String)) -> Self {
+        Self { task, state: Arc::default() }
     }
 }
 
@@ -56,9 +57,14 @@ pub fn names<'a>(changes: impl IntoIterator<Item = &'a Change>) -> Vec<String> {
 }
 
 /// Such as `created a.txt, b.txt`.
-pub fn describe(changes: &[Change]) -> Vec<String> {
-    let of =
-        |verb| Some(names(changes.iter().filter(|change| change.verb() == verb))).filter(|names| !names.is_empty());
+fn describe(changes: &[Change]) -> Vec<String> {
+    let whole: Vec<_> = changes.iter().filter(|change| change.path.ends_with(".git")).collect();
+    let is_covered =
+        |change: &Change| whole.iter().any(|git| change.path != git.path && change.path.starts_with(&git.path));
+    let of = |verb| {
+        Some(names(changes.iter().filter(|change| change.verb() == verb && !is_covered(change))))
+            .filter(|names| !names.is_empty())
+    };
     ["created", "changed", "deleted"]
         .into_iter()
         .filter_map(|verb| Some(format!("{verb} {}", some_of(&of(verb)?, 8))))
@@ -108,10 +114,10 @@ impl Workspace {
 
     /// From here to [`Self::end_step`], what changes is the task's doing.
     pub(super) async fn begin_step(&self) -> Result<(), ToolError> {
-        let title = self.tracking.title.clone();
+        let (title, conversation) = self.tracking.task.clone();
         self.tracked(move |state| {
             if let Some(state) = state.as_mut().filter(|state| !state.open) {
-                state.snapshots.begin(&title)?;
+                state.snapshots.begin(&title, &conversation)?;
                 state.open = true;
             }
             Ok(())
@@ -119,27 +125,33 @@ impl Workspace {
         .await
     }
 
-    /// Adds the changes to `output`, and says whether they are known.
-    pub(super) async fn end_step(&self, output: &mut Output) -> Result<bool, ToolError> {
+    /// Adds the changes to `output`. With `tell_none`, it also says if there were none.
+    pub(super) async fn end_step(&self, output: &mut Output, tell_none: bool) -> Result<(), ToolError> {
         let goes_on = self.running().await > 0;
         let ended = self.tracked(move |state| {
             let Some(state) = state.as_mut().filter(|state| state.open) else { return Ok(None) };
             let mut changes = state.snapshots.end(goes_on)?;
             state.open = goes_on;
-            Ok(Some((state.snapshots.hold(&mut changes)?, changes, state.whole)))
+            Ok(Some((state.snapshots.hold(&mut changes)?, changes, state.whole.then(|| state.snapshots.has_caches()))))
         });
-        let (held, mut changes, whole) = match ended.await {
+        let (held, mut changes, has_caches) = match ended.await {
             Ok(ended) => ended.unwrap_or_default(),
             Err(error) => {
                 output.footer.push(format!("what this changed is unknown: {error}"));
-                return Ok(false);
+                return Ok(());
             }
         };
         if !held.is_empty() {
             changes.extend(self.review(held, output).await?);
         }
         output.changes = describe(&changes);
-        Ok(whole)
+        if let Some(has_caches) = has_caches.filter(|_| tell_none && changes.is_empty() && output.blocked.is_none()) {
+            output.footer.push(format!(
+                "no files changed{}",
+                if has_caches { "; caches such as node_modules are not looked into" } else { "" }
+            ));
+        }
+        Ok(())
     }
 
     /// Puts held changes to the user, and gives those that they accept.
@@ -172,17 +184,20 @@ impl Workspace {
             Some(true) => return Ok(changes),
             Some(false) => format!("The user refused the change to {paths}, so it was taken back."),
             None => format!(
-                "The change to {paths} is held back, because that file acts later. `prentice accept` shows it and applies it."
+                "Not applied: the change to {paths} could act outside the sandbox, so it awaits the user's review in `prentice accept`."
             ),
         };
-        output.footer.push(format!("{what} Do not try it another way."));
+        output.footer.push(format!(
+            "{}; do not try another way, and a later change to that file would replace this one",
+            what.trim_end_matches('.')
+        ));
         output.blocked = Some(what);
         Ok(Vec::new())
     }
 
     pub(super) async fn finish_tracking(&self, report: &mut Report) -> Result<(), ToolError> {
         let mut last = Output::default();
-        self.end_step(&mut last).await?;
+        self.end_step(&mut last, false).await?;
         last.blocked.iter().for_each(|what| report.block(what));
         let changes = self.tracked(|state| Ok(state.take().map(|state| state.snapshots.finish()).transpose()?)).await?;
         report.changed = names(&changes.unwrap_or_default());

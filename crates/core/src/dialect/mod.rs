@@ -77,6 +77,9 @@ impl Dialect {
 
     /// Turns the calls written in a reply's text into calls.
     pub fn read(self, reply: &mut Reply, request: &Request<'_>) {
+        if let Some((thought, rest)) = split_thought(&reply.text) {
+            (reply.reasoning, reply.text) = (thought.into(), rest.into());
+        }
         if request.tools.is_empty() || !reply.calls.is_empty() {
             return;
         }
@@ -87,6 +90,12 @@ impl Dialect {
             tagged::extract(reply, request);
         }
     }
+}
+
+/// Some servers leave a reasoning model's thoughts at the start of its text.
+fn split_thought(text: &str) -> Option<(&str, &str)> {
+    let thinking = text.trim_start().strip_prefix("<think>")?;
+    Some(thinking.split_once("</think>").map_or((thinking, ""), |(thought, rest)| (thought, rest.trim_start())))
 }
 
 pub const UNSEEN_IMAGE: &str = "\n[This model cannot see images.]";
@@ -106,6 +115,7 @@ impl<'a> Prose<'a> {
 
     /// `text` is all of the reply so far.
     pub fn update(&mut self, text: &str) {
+        let text = split_thought(text).map_or(text, |(_, rest)| rest);
         let text = if self.dialect == Dialect::Shell { shell::prose(text) } else { text };
         let Some(new) = text.get(self.sent..).filter(|_| !self.holding) else { return };
         let call = tagged::openings(new).next();

@@ -14,7 +14,9 @@ use crate::tool::Output;
 pub const MOST_TOKENS: usize = 600;
 const MOST_TRIES: usize = 4;
 
-/// In a message's context, these follow the name of a file that the user mentioned.
+/// A message's context begins with this and the workspace's files.
+pub const LISTING: &str = "Files: ";
+/// There, these follow the name of a file that the user mentioned.
 pub const WHOLE: &str = " contains:\n";
 pub const START: &str = " starts with:\n";
 pub const MISSING: &str = " does not exist yet.";
@@ -69,14 +71,12 @@ impl Kind {
         let verb = words.iter().find(|word| !["", "please", "can", "could", "would", "you"].contains(word));
         let is_order = (is_about_files || mentions_files)
             && verb.is_some_and(|verb| CHANGING.split(' ').any(|known| known == *verb));
+        let is_source =
+            is_program && [".py", ".sh"].iter().any(|ending| context.contains(&format!("{ending}{MISSING}")));
         let fits = |kind: &Self| match kind {
             Look => is_question || !(is_new || is_order),
-            Change => {
-                !is_question
-                    && !(is_program
-                        && [".py", ".sh"].iter().any(|ending| context.contains(&format!("{ending}{MISSING}"))))
-            }
-            Script => !is_question && (is_program || !is_about_files),
+            Change => !is_question && !is_source,
+            Script => !is_question && (is_program || !(is_about_files || mentions_files)),
             Chat => !is_about_files && !mentions_files && !has_figures,
         };
         Self::ALL.into_iter().filter(fits).collect()
@@ -139,7 +139,9 @@ impl Shape {
                 Self { kinds: vec![Kind::of(call)], temperature: (earlier.len() as f32 * 0.7).min(1.2) }
             }
             (_, Some(Message::User { text, context })) => {
-                Self { kinds: Kind::for_message(text, context), temperature: 0.0 }
+                let mut kinds = Kind::for_message(text, context);
+                recipes::for_request(text, context, &mut kinds);
+                Self { kinds, temperature: 0.0 }
             }
             _ => Self { kinds: Vec::new(), temperature: 0.0 },
         }
@@ -219,7 +221,7 @@ pub fn write(request: &Request<'_>) -> Vec<Plain> {
     for message in &request.messages {
         match message {
             Message::User { text, context } => {
-                let tips = recipes::for_request(text, &Kind::for_message(text, context));
+                let tips = recipes::for_request(text, context, &mut Kind::for_message(text, context));
                 let tips = if tips.is_empty() { String::new() } else { format!("Tips:\n{}", tips.join("\n")) };
                 push(
                     &mut chat,

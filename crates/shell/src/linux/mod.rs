@@ -120,19 +120,23 @@ impl Sandbox {
         let (listener_sender, listener) = std::sync::mpsc::channel();
         let has_brokered = !brokered.is_empty();
         let broker = broker::Broker {
-            policy: policy.clone(),
+            policy: visible.clone(),
             brokered,
             proxies: sockets::proxy_ports(variables),
             listeners: self.listeners.clone(),
             refused: refused.clone(),
         };
-        std::thread::spawn(move || listener.recv().map(|listener| broker.serve(listener)));
+        // The broker acts for the command, so it may do no more to files than the command could.
+        std::thread::spawn(move || {
+            drop_capabilities(CapabilitySet::SYS_PTRACE)
+                .map(|()| listener.recv().map(|listener| broker.serve(listener)))
+        });
         let confine = move || {
             if means.namespaces {
                 namespaces::arrange_mounts(&visible)?;
             }
             landlock::restrict(&visible, means)?;
-            drop_capabilities()?;
+            drop_capabilities(CapabilitySet::empty())?;
             if let Some(listener) = seccomp::restrict(policy, means, has_brokered)? {
                 listener_sender.send(listener).map_err(io::Error::other)?;
             }
@@ -144,9 +148,10 @@ impl Sandbox {
 }
 
 /// Root keeps only its power over files, which Landlock bounds. No program can win more back.
-fn drop_capabilities() -> io::Result<()> {
+fn drop_capabilities(except: CapabilitySet) -> io::Result<()> {
     let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
-    let kept = rustix::thread::capabilities(None)?.permitted & over_files;
+    let wanted = if rustix::process::geteuid().is_root() { over_files | except } else { except };
+    let kept = rustix::thread::capabilities(None)?.permitted & wanted;
     Ok(rustix::thread::set_capabilities(
         None,
         CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() },
@@ -156,6 +161,11 @@ fn drop_capabilities() -> io::Result<()> {
 /// The result of a raw system call.
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// A path that leads to exactly the file that is open, whatever has been renamed since.
+fn pin(file: &impl std::os::fd::AsRawFd) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
 }
 
 pub fn command_line(order: &Order) -> Vec<String> {

@@ -12,7 +12,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 
 use super::broker::{Answer, Broker, Caller};
-use super::checked;
+use super::{checked, pin};
 use crate::files::{open_real, resolve, split};
 use crate::{Level, Policy};
 
@@ -21,7 +21,7 @@ macro_rules! calls {
     ($($call:ident)* ; $($old:ident)*) => { &[$(libc::$call,)* $(#[cfg(target_arch = "x86_64")] libc::$old,)*] };
 }
 
-pub const ENTRY_CALLS: &[c_long] = calls!(SYS_openat SYS_mkdirat SYS_unlinkat SYS_renameat SYS_renameat2 SYS_symlinkat SYS_linkat;
+pub const ENTRY_CALLS: &[c_long] = calls!(SYS_openat SYS_mknodat SYS_mkdirat SYS_unlinkat SYS_renameat SYS_renameat2 SYS_symlinkat SYS_linkat;
     SYS_open SYS_creat SYS_mkdir SYS_unlink SYS_rmdir SYS_rename SYS_symlink SYS_link);
 pub const ATTRIBUTE_CALLS: &[c_long] =
     calls!(SYS_fchmod SYS_fchmodat SYS_fchown SYS_fchownat SYS_utimensat; SYS_chmod SYS_chown SYS_lchown);
@@ -40,6 +40,7 @@ type Place = (c_int, Option<usize>);
 enum Operation {
     Open(Place, c_int, u32),
     MakeFolder(Place, u32),
+    MakeNode(Place, u32),
     Remove(Place, c_int),
     Rename(Place, Place, u32),
     Link(Place, Place),
@@ -67,6 +68,7 @@ impl Caller {
         Some(match self.call {
             libc::SYS_openat => Open(at(0), int(2), unsigned(3)),
             libc::SYS_mkdirat => MakeFolder(at(0), unsigned(2)),
+            libc::SYS_mknodat => MakeNode(at(0), unsigned(2)),
             libc::SYS_unlinkat => Remove(at(0), int(2)),
             libc::SYS_renameat => Rename(at(0), at(2), 0),
             libc::SYS_renameat2 => Rename(at(0), at(2), unsigned(4)),
@@ -107,6 +109,13 @@ impl Caller {
         })
     }
 
+    /// `None` if it names no entry of a folder, as `.` does not.
+    fn entry_path(&self, (folder, path): Place) -> Option<PathBuf> {
+        let given = self.string(path?).ok()?;
+        let last = given.as_os_str().as_bytes().rsplit(|byte| *byte == b'/').find(|part| !part.is_empty())?;
+        self.path(folder, &given).ok().filter(|_| last != b".")
+    }
+
     fn mode(&self, mode: u32) -> io::Result<Mode> {
         Ok(Mode::from_raw_mode(mode & !self.status("Umask:", 8)?))
     }
@@ -116,18 +125,29 @@ impl Caller {
 struct Entry {
     folder: OwnedFd,
     name: OsString,
+    real: PathBuf,
     brokered: bool,
 }
 
 impl Broker {
     pub fn touch(&self, caller: &Caller) -> io::Result<Answer> {
-        let entry = |place| self.entry(caller, place);
+        let entry = |place| self.entry(&caller.entry_path(place)?);
         let brokered = |place| entry(place).filter(|entry| entry.brokered);
         let pair = |from, to| entry(from).zip(entry(to)).filter(|(from, to)| from.brokered || to.brokered);
         let done = match caller.operation().ok_or(Errno::NOSYS)? {
             Operation::Set(place, flags, attribute) => return self.set(caller, place, flags, attribute),
             Operation::Open(place, flags, mode) => {
-                return brokered(place).map_or(Ok(Answer::LeaveToKernel), |at| open(&at, flags, caller.mode(mode)?));
+                let follows = flags & (libc::O_NOFOLLOW | libc::O_EXCL) == 0;
+                let target = brokered(place).and_then(|at| {
+                    if follows && at.real.is_symlink() { self.entry(&resolve(&at.real).ok()?) } else { Some(at) }
+                });
+                return target.map_or(Ok(Answer::LeaveToKernel), |at| open(&at, flags, caller.mode(mode)?));
+            }
+            Operation::MakeNode(place, mode) => {
+                let (is_pipe, mode) = (FileType::from_raw_mode(mode) == FileType::Fifo, caller.mode(mode)?);
+                brokered(place)
+                    .filter(|_| is_pipe)
+                    .map(|at| rustix::fs::mknodat(at.folder, at.name, FileType::Fifo, mode, 0))
             }
             Operation::MakeFolder(place, mode) => {
                 let mode = caller.mode(mode)?;
@@ -150,11 +170,8 @@ impl Broker {
         Ok(done.transpose()?.map_or(Answer::LeaveToKernel, |()| Answer::Done))
     }
 
-    fn entry(&self, caller: &Caller, (folder, path): Place) -> Option<Entry> {
-        let given = caller.string(path?).ok()?;
-        let is_dot = |given: &[u8]| given.is_empty() || given == b"." || given.ends_with(b"/.");
-        let path = caller.path(folder, &given).ok().filter(|_| !is_dot(given.as_os_str().as_bytes()))?;
-        let (parent, name) = split(&path).ok()?;
+    fn entry(&self, path: &Path) -> Option<Entry> {
+        let (parent, name) = split(path).ok()?;
         let parent = parent.canonicalize().ok()?;
         let real = parent.join(name);
         // A folder that holds something protected cannot be moved out from under its rule.
@@ -165,7 +182,7 @@ impl Broker {
             return None;
         }
         let brokered = self.brokered.iter().any(|root| real.starts_with(root));
-        Some(Entry { folder: open_real(&parent, OFlags::PATH).ok()?, name: name.into(), brokered })
+        Some(Entry { folder: open_real(&parent, OFlags::PATH).ok()?, name: name.into(), real, brokered })
     }
 
     fn set(&self, caller: &Caller, (folder, path): Place, flags: c_int, attribute: Attribute) -> io::Result<Answer> {
@@ -181,7 +198,7 @@ impl Broker {
                 }
             }
         };
-        let pinned = format!("/proc/self/fd/{}", file.as_raw_fd());
+        let pinned = pin(&file);
         // Pipes, sockets and files that were never linked belong to no path.
         let real = std::fs::read_link(&pinned)?;
         if real.is_absolute() && self.policy.level(&real) != Level::Write && rustix::fs::fstat(&file)?.st_nlink > 0 {

@@ -92,8 +92,8 @@ impl Filter {
     fn install(mut self, listen: bool) -> io::Result<Option<OwnedFd>> {
         self.give(ALLOW);
         let program = libc::sock_fprog { len: self.0.len() as u16, filter: self.0.as_mut_ptr() };
-        // SAFETY: `program` points to `self.0`, which outlives the call.
         let install = |flags: libc::c_ulong| {
+            // SAFETY: `program` points to `self.0`, which outlives the call.
             checked(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program) })
         };
         if !listen {
@@ -177,6 +177,10 @@ fn sockets(filter: &mut Filter, policy: &Policy, means: Means) {
         socket(&[is(0, family), socket_type(SOCK_DGRAM)], policy.network);
     }
     filter.all(&[SYS_socket], refuse(EAFNOSUPPORT));
+    if !policy.localhost && means.landlock < 9 {
+        // Even one of a pair can send anywhere, and only from this version does Landlock look.
+        filter.rule(SYS_socketpair, &[socket_type(SOCK_DGRAM)], refuse(EACCES));
+    }
     if means.sockets {
         filter.all(&[SYS_connect, SYS_listen], ASK);
         // TCP Fast Open connects by sending.

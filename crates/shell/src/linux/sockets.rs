@@ -9,7 +9,7 @@ use std::io;
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Mutex;
 
 use prentice_core::environment::Access;
@@ -21,7 +21,9 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags};
 
 use super::broker::{Answer, Broker, Caller};
-use super::checked;
+use super::{checked, pin};
+use crate::Level;
+use crate::files::open_real;
 use crate::variables::Variables;
 
 /// The sockets on which the conversation's commands have listened.
@@ -75,26 +77,24 @@ impl Broker {
         let listener = if socket_domain(&socket)? == AddressFamily::UNIX {
             let address = SocketAddrUnix::try_from(rustix::net::getsockname(&socket)?)?;
             match address.path_bytes() {
-                Some(path) => Listener::file(&caller.path(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path)))?).ok(),
+                Some(path) => {
+                    // The name may lead to another's socket by now.
+                    let real = caller.path(libc::AT_FDCWD, Path::new(OsStr::from_bytes(path)))?.canonicalize().ok();
+                    let file = real
+                        .filter(|real| self.policy.level(real) == Level::Write)
+                        .map(|real| open_real(&real, OFlags::PATH));
+                    file.transpose()?.and_then(|file| Listener::file(&pin(&file)).ok())
+                }
                 None => address.abstract_name().map(|name| Listener::Abstract(name.into())),
             }
         } else {
             let listener = Listener::Tcp(rustix::fs::fstat(&socket)?.st_ino);
             if !self.policy.network && !lock(&self.listeners).contains(&listener) {
                 // A server that binds to every address is then still deaf to other machines.
+                let (level, option) = (libc::SOL_SOCKET, libc::SO_BINDTODEVICE);
                 // SAFETY: the pointer and the length are those of the literal.
-                checked(
-                    unsafe {
-                        libc::setsockopt(
-                            socket.as_raw_fd(),
-                            libc::SOL_SOCKET,
-                            libc::SO_BINDTODEVICE,
-                            c"lo".as_ptr().cast(),
-                            3,
-                        )
-                    }
-                    .into(),
-                )?;
+                let bound = unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, c"lo".as_ptr().cast(), 3) };
+                checked(bound.into())?;
             }
             Some(listener)
         };
@@ -118,13 +118,13 @@ impl Broker {
                     OFlags::PATH | OFlags::CLOEXEC,
                     Mode::empty(),
                 )?;
-                let pinned = PathBuf::from(format!("/proc/self/fd/{}", file.as_raw_fd()));
+                let pinned = pin(&file);
                 // The C library tries these on its own, and does without them.
                 let is_wanted =
                     !["/var/run/nscd", "/run/nscd", "/run/systemd"].iter().any(|folder| path.starts_with(folder));
                 self.may_reach(&Listener::file(&pinned)?, is_wanted)?;
                 rustix::net::connect(&socket, &SocketAddrUnix::new(pinned)?)?;
-                return Ok(Answer::Done);
+                return self.keep_if_ours(&socket);
             }
             // Only the network grant gives datagram sockets, and the resolver is often on loopback.
             _ if socket_type(&socket)? == SocketType::DGRAM => {}
@@ -139,7 +139,22 @@ impl Broker {
         }
         // SAFETY: the pointer and the length are those of `address`.
         checked(unsafe { libc::connect(socket.as_raw_fd(), address.as_ptr().cast(), address.len() as u32) }.into())?;
-        Ok(Answer::Done)
+        if socket_domain(&socket)? == AddressFamily::UNIX { self.keep_if_ours(&socket) } else { Ok(Answer::Done) }
+    }
+
+    /// A name can pass from our server to another's. The warden made every `listen` of ours, so it is the peer.
+    fn keep_if_ours(&self, socket: &OwnedFd) -> io::Result<Answer> {
+        // rustix cannot give the process id 0, which is that of a peer outside the namespace.
+        let (mut peer, mut size) = (libc::ucred { pid: 0, uid: 0, gid: 0 }, size_of::<libc::ucred>() as u32);
+        // SAFETY: `peer` is the structure that this option fills, and `size` is its size.
+        unsafe {
+            libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut size)
+        };
+        if self.policy.localhost || peer.pid == std::process::id() as i32 {
+            return Ok(Answer::Done);
+        }
+        rustix::net::shutdown(socket, rustix::net::Shutdown::Both)?;
+        Err(self.refuse(Access::Localhost))
     }
 
     fn may_reach(&self, listener: &Listener, tell: bool) -> io::Result<()> {

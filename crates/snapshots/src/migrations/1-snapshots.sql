@@ -6,10 +6,11 @@ CREATE TABLE contents (hash BLOB NOT NULL UNIQUE, bytes BLOB NOT NULL) STRICT;
 
 -- `began` is set, in nanoseconds, while a step may be changing files.
 CREATE TABLE tasks (
-    key    INTEGER PRIMARY KEY AUTOINCREMENT,
-    title  TEXT NOT NULL,
-    undone INTEGER NOT NULL DEFAULT 0,
-    began  INTEGER
+    key          INTEGER PRIMARY KEY AUTOINCREMENT,
+    title        TEXT NOT NULL,
+    conversation TEXT NOT NULL,
+    undone       INTEGER NOT NULL DEFAULT 0,
+    began        INTEGER
 ) STRICT;
 
 CREATE TABLE changes (
