@@ -56,7 +56,13 @@ impl Agent {
                 let settings = json!({ "agents": { "defaults": defaults }, "providers": { "custom": { "apiKey": "none", "apiBase": url } } });
                 world.write(world.home.join(".nanobot/config.json"), settings.to_string());
                 let mut command = world.program(peers().join("nanobot/bin/nanobot"));
-                command.args(["agent", "-m", TASK, "-s", "cli:bench"]);
+                command.env("TIKTOKEN_CACHE_DIR", peers().join("tiktoken")).args([
+                    "agent",
+                    "-m",
+                    TASK,
+                    "-s",
+                    "cli:bench",
+                ]);
                 command
             }
         }

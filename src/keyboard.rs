@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::time::Instant;
 
 use rustix::termios::{self, LocalModes, OptionalActions, SpecialCodeIndex, Termios};
@@ -23,14 +24,21 @@ pub struct Keyboard {
 }
 
 impl Keyboard {
-    /// `None` unless somebody is watching this process in the foreground of a terminal.
-    pub fn open() -> Option<Self> {
-        let terminal = File::open("/dev/tty").ok().filter(|_| std::io::stderr().is_terminal())?;
-        (termios::tcgetpgrp(&terminal).ok()? == rustix::process::getpgrp()).then_some(())?;
+    /// `None` unless this process is in the foreground of a terminal. With `echo`, the terminal goes on showing what is typed.
+    pub fn open(echo: bool) -> Option<Self> {
+        let terminal = match std::io::stdin() {
+            input if input.is_terminal() => File::from(input.as_fd().try_clone_to_owned().ok()?),
+            _ => File::open("/dev/tty").ok().filter(|_| std::io::stderr().is_terminal())?,
+        };
+        if termios::tcgetpgrp(&terminal).is_ok_and(|group| group != rustix::process::getpgrp()) {
+            return None;
+        }
         let (saved, mut reader) = (termios::tcgetattr(&terminal).ok()?, terminal.try_clone().ok()?);
         let mut quiet = saved.clone();
-        quiet.local_modes -= LocalModes::ECHO | LocalModes::ICANON;
-        quiet.special_codes[SpecialCodeIndex::VMIN] = 1;
+        if !echo {
+            quiet.local_modes -= LocalModes::ECHO | LocalModes::ICANON;
+            quiet.special_codes[SpecialCodeIndex::VMIN] = 1;
+        }
         // What was typed ahead was meant for the shell, not for the task.
         termios::tcsetattr(&terminal, OptionalActions::Flush, &quiet).ok()?;
         let (sender, keys) = mpsc::unbounded_channel();

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod keyboard;
+mod print;
 mod reports;
 mod run;
 mod screen;
@@ -30,7 +31,7 @@ fn main() -> ExitCode {
             result
         });
     result.unwrap_or_else(|error| {
-        screen::complain(&error.to_string());
+        print::complain(&error.to_string());
         ExitCode::from(if matches!(error.downcast_ref(), Some(Error::Usage(_))) { 2 } else { 1 })
     })
 }
@@ -49,7 +50,7 @@ async fn act(action: Action, json: bool) -> anyhow::Result<ExitCode> {
     };
     while let Ok(event) = heard.try_recv() {
         if let Event::Notice { text } = event {
-            screen::tell(&screen::notice(&text));
+            print::tell(&print::notice(&text));
         }
     }
     result

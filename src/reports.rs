@@ -10,7 +10,7 @@ use prentice_agent::doctor::Health;
 use prentice_core::text::some_of;
 
 use crate::arguments::GrantChange;
-use crate::screen::{coloured_diff, faint, inert, print, print_json, tell};
+use crate::print::{coloured_diff, faint, inert, print, print_json, tell};
 
 /// Prints `items` as JSON, or a line each, or `none` as progress.
 fn list<T: serde::Serialize>(items: &[T], json: bool, none: &str, line: impl Fn(&T) -> String) -> Result<ExitCode> {

@@ -12,7 +12,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
 use crate::arguments::Run;
 use crate::keyboard::{Key, Keyboard};
-use crate::screen::{self, Screen};
+use crate::print;
+use crate::screen::Screen;
 
 /// Keys that come sooner than this after a question was put were not typed in answer to it.
 const READING_TIME: Duration = Duration::from_millis(250);
@@ -30,7 +31,8 @@ pub async fn run(
     }
     let (commands, received) = mpsc::unbounded_channel();
     let screen = (!json).then(Screen::new);
-    let mut keyboard = screen.as_ref().filter(|screen| screen.is_live()).and_then(|_| Keyboard::open());
+    let is_live = screen.as_ref().is_some_and(Screen::is_live);
+    let mut keyboard = (!arguments.commands).then(|| Keyboard::open(!is_live)).flatten();
     if arguments.commands {
         relay_commands(commands.clone());
     }
@@ -43,9 +45,9 @@ pub async fn run(
         allow: arguments.allow,
         max_steps: arguments.max_steps,
         max_tokens: arguments.max_tokens,
-        attended: arguments.commands || keyboard.is_some(),
+        attended: arguments.commands || (keyboard.is_some() && !json && std::io::stderr().is_terminal()),
     };
-    let pace = Duration::from_millis(if screen.as_ref().is_some_and(Screen::is_live) { 100 } else { 15_000 });
+    let pace = Duration::from_millis(if is_live { 100 } else { 15_000 });
     let mut front = Front { screen, commands, typed: String::new(), questions: VecDeque::new(), asked: Instant::now() };
     let mut task = std::pin::pin!(async { agent?.run(options, received).await });
     let [mut interrupt, mut terminate, mut hangup] =
@@ -80,7 +82,7 @@ pub async fn run(
         Outcome::Cancelled => 130,
     };
     if let Some(reason) = report.reason.as_ref().filter(|_| json && report.outcome == Outcome::Failed) {
-        screen::complain(reason);
+        print::complain(reason);
     }
     front.set_typing_aside();
     front.show(Event::Result(report));
@@ -92,7 +94,7 @@ fn relay_commands(commands: UnboundedSender<Command>) {
         for line in std::io::stdin().lines().map_while(Result::ok).filter(|line| !line.trim().is_empty()) {
             match serde_json::from_str(&line) {
                 Ok(command) => drop(commands.send(command)),
-                Err(error) => screen::complain(&format!("That is not a command: {error}")),
+                Err(error) => print::complain(&format!("That is not a command: {error}")),
             }
         }
         commands.send(Command::Leave)
@@ -120,7 +122,7 @@ impl Front {
 
     fn show(&mut self, event: Event) {
         match (&mut self.screen, event) {
-            (None, event) => screen::print_json(&event),
+            (None, event) => print::print_json(&event),
             (_, question @ (Event::Question { .. } | Event::GrantRequest { .. })) => {
                 self.questions.push_back(question);
                 if self.questions.len() == 1 {
@@ -141,7 +143,7 @@ impl Front {
 
     fn set_typing_aside(&mut self) {
         if let Some(screen) = self.screen.as_mut().filter(|_| !self.typed.is_empty()) {
-            screen.line(&screen::notice(&format!("Not sent: {}", std::mem::take(&mut self.typed))));
+            screen.line(&print::notice(&format!("Not sent: {}", std::mem::take(&mut self.typed))));
         }
     }
 
@@ -174,14 +176,14 @@ impl Front {
                         return self
                             .screen
                             .iter_mut()
-                            .for_each(|screen| screen.line(&screen::notice("Type y, c, a or n.")));
+                            .for_each(|screen| screen.line(&print::notice("Type y, c, a or n.")));
                     }
                 };
                 Command::Grant { id: *id, scope }
             }
             _ => Command::Steer { text: text.clone() },
         };
-        self.screen.iter_mut().for_each(|screen| screen.line(&format!("› {}", screen::inert(&text))));
+        self.screen.iter_mut().for_each(|screen| screen.line(&format!("› {}", print::inert(&text))));
         self.send(command);
         self.questions.pop_front();
         self.put_question();

@@ -3,61 +3,13 @@
 use std::io::{IsTerminal, Write};
 use std::time::{Duration, Instant};
 
-use console::{Style, Term, style, truncate_str};
+use console::{Style, Term, truncate_str};
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use prentice_core::environment::Access;
 use prentice_core::protocol::{Event, Outcome, Report};
 use prentice_core::text::{count, one_line, some_of};
 
-/// `text` with control characters made visible, so that a terminal shows them and never obeys them.
-pub fn inert(text: &str) -> String {
-    let is_active = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.replace("\r\n", "\n")
-        .chars()
-        .map(|c| if is_active(c) { c.escape_debug().to_string() } else { c.to_string() })
-        .collect()
-}
-
-/// A line of progress. A closed pipe is the reader's choice, not an error.
-pub fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{line}");
-}
-
-/// A line of the result.
-pub fn print(line: &str) {
-    let _ = writeln!(std::io::stdout(), "{line}");
-}
-
-pub fn print_json(value: &impl serde::Serialize) {
-    print(&serde_json::to_string(value).unwrap_or_default());
-}
-
-fn paint(text: &str, paint: Style) -> String {
-    paint.for_stderr().apply_to(inert(text)).to_string()
-}
-
-fn dim(text: &str) -> String {
-    paint(text, Style::new().dim())
-}
-
-pub fn notice(text: &str) -> String {
-    format!("{} {}", paint("!", Style::new().yellow().bold()), inert(text))
-}
-
-pub fn complain(text: &str) {
-    tell(&format!("{} {}", paint("error:", Style::new().red().bold()), inert(text)));
-}
-
-pub fn coloured_diff(text: &str) -> String {
-    let colour = |line: &str| match line.chars().next() {
-        Some('+') => Style::new().green(),
-        Some('-') => Style::new().red(),
-        _ => Style::new(),
-    };
-    text.lines().map(|line| format!("  {}", paint(line, colour(line)))).collect::<Vec<_>>().join("\n")
-}
+use crate::print::{coloured_diff, dim, inert, notice, paint, print, tell};
 
 pub struct Screen {
     /// The live line, if progress goes to a terminal.
@@ -206,7 +158,7 @@ impl Screen {
                     paint("?", Style::new().cyan().bold()),
                     paint(&format!("Allow {}?", wanted.join(" and ")), Style::new().bold())
                 ));
-                self.line(&dim("  y once · c this conversation · a always here · n no, then Enter"));
+                self.line(&dim("  Type y (once), c (this conversation), a (always here) or n, then Enter."));
             }
             Event::Started { .. } => {}
             Event::Result(report) => self.finish(&report),
@@ -320,9 +272,4 @@ fn explain(access: &Access) -> String {
         Access::Write(path) => format!("writing {}", path.display()),
         Access::Full => "running outside the sandbox".into(),
     }
-}
-
-/// For standard output.
-pub fn faint(text: &str) -> String {
-    style(inert(text)).dim().to_string()
 }

@@ -9,7 +9,7 @@ use dialoguer::{Input, Password, Select};
 use prentice_agent::Agent;
 use prentice_agent::setup::{Pick, hosted, models_at};
 
-use crate::screen::{complain, inert, print, print_json, tell};
+use crate::print::{complain, inert, print, print_json, tell};
 
 /// Without a terminal to ask in, takes the first model at hand.
 pub async fn setup(agent: &Agent, model: Option<String>, base_url: Option<String>, json: bool) -> Result<ExitCode> {

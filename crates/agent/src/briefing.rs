@@ -4,7 +4,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use prentice_core::environment::{Access, Mode, Opened};
-use prentice_core::history::Entry;
+use prentice_core::journal::Entry;
 use prentice_core::protocol::Events;
 use prentice_core::text::{decode, head, head_and_tail, paragraphs};
 use prentice_core::tool::Captured;

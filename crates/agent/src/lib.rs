@@ -1,7 +1,5 @@
-//! Puts the parts together from the settings. Front ends send [`Command`]s, draw [`Event`]s, and
-//! hold no logic of their own.
-//!
-//! [`Event`]: prentice_core::protocol::Event
+//! Puts the parts together from the settings. Front ends send commands, draw events, and hold no
+//! logic of their own.
 
 mod briefing;
 mod desk;
@@ -23,9 +21,6 @@ use prentice_store::Store;
 pub use prentice_store::Summary;
 pub use task::{Options, Which};
 
-#[cfg(doc)]
-use prentice_core::protocol::Command;
-
 use crate::places::Places;
 use crate::settings::Settings;
 
@@ -39,7 +34,7 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] prentice_store::StoreError),
     #[error(transparent)]
-    Journal(#[from] prentice_core::history::JournalError),
+    Journal(#[from] prentice_core::journal::JournalError),
     #[error(transparent)]
     Model(#[from] prentice_core::model::ModelError),
     #[error("The workspace's snapshots cannot be used: {0}.")]

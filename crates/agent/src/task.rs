@@ -6,7 +6,7 @@ use std::sync::Arc;
 use prentice_core::CancellationToken;
 use prentice_core::compaction::output_limit;
 use prentice_core::environment::{Access, Mode};
-use prentice_core::history::{Entry, Said};
+use prentice_core::journal::{Entry, Said};
 use prentice_core::protocol::{Command, Event, Outcome, Report};
 use prentice_core::task::Task;
 use prentice_core::text::{count, one_line};

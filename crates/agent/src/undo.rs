@@ -1,6 +1,6 @@
 //! What the user does to a workspace after a task: undo it, or accept what was held back.
 
-use prentice_core::history::{Entry, Journal};
+use prentice_core::journal::{Entry, Journal};
 use prentice_core::text::some_of;
 use prentice_snapshots::Snapshots;
 use serde::Serialize;

@@ -1,6 +1,7 @@
 //! Keeping requests small. Each decision is a journal entry that changes the view and erases nothing.
 
-use crate::history::{Entry, Item, Step};
+use crate::history::{Item, Step};
+use crate::journal::Entry;
 use crate::model::{Message, Request};
 use crate::protocol::Events;
 use crate::task::{Run, Stop};

@@ -1,81 +1,16 @@
-//! The journal's entries, and the view of them that a model gets. The view is a pure function of
-//! the entries.
+//! The view of a conversation that a model gets: a pure function of the journal's entries.
 
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::{Call, Message, Reply, Usage};
+use crate::journal::{Entry, Journal, JournalError, Said};
+use crate::model::{Call, Message, Reply};
 use crate::protocol::Outcome;
 use crate::text::{head_and_tail, one_line, paragraphs, tokens};
-use crate::tool::{Captured, Output};
+use crate::tool::Output;
 
 const EFFECT_UNKNOWN: &str = "Interrupted while running, so its effect is unknown: it may have done all, part or none \
                               of its work. It was not run again. Check before repeating it.";
 const NEVER_RAN: &str = "Not run: the task was interrupted first.";
-
-pub trait Journal: Send + Sync {
-    fn append(&self, entry: &Entry) -> Result<(), JournalError>;
-
-    /// Adds a model call to the usage ledger.
-    fn spend(&self, role: &str, model: &str, usage: Usage) -> Result<(), JournalError>;
-}
-
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct JournalError(pub String);
-
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-pub enum Entry {
-    /// Fixes the prefix for the whole conversation.
-    Start {
-        system: String,
-        orders: String,
-    },
-    User(Said),
-    /// `estimate` is the request's size as estimated, for comparison with the reported usage.
-    Assistant {
-        reply: Reply,
-        estimate: usize,
-    },
-    /// The call is about to run.
-    Running {
-        id: String,
-    },
-    /// `limit` is the tokens of it that the model is shown.
-    Output {
-        id: String,
-        output: Output,
-        limit: usize,
-    },
-    /// Advice from the runtime, shown with the newest message.
-    Guidance {
-        text: String,
-    },
-    /// Outputs up to this step are shown as stubs.
-    Masked {
-        through: u32,
-    },
-    /// The first `items` items are shown as this summary, with `limit` tokens for earlier requests.
-    Folded {
-        items: usize,
-        summary: String,
-        limit: usize,
-    },
-    End {
-        outcome: Outcome,
-        reason: Option<String>,
-    },
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Said {
-    pub text: String,
-    /// What the runtime adds: the date, a look at the workspace, the ends of an attachment.
-    pub context: String,
-    pub attachment: Option<Captured>,
-}
 
 #[derive(Debug)]
 pub struct Step {

@@ -7,6 +7,7 @@ pub mod compaction;
 pub mod dialect;
 pub mod environment;
 pub mod history;
+pub mod journal;
 pub mod model;
 mod progress;
 pub mod protocol;

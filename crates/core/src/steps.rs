@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use futures_util::future::join_all;
 
-use crate::history::{Entry, Step};
+use crate::history::Step;
+use crate::journal::Entry;
 use crate::model::Call;
 use crate::protocol::{Event, Outcome};
 use crate::task::{Run, Stop};

@@ -3,7 +3,8 @@
 use tokio::sync::mpsc;
 
 use crate::CancellationToken;
-use crate::history::{Entry, History, Journal, JournalError, Said};
+use crate::history::History;
+use crate::journal::{Entry, Journal, JournalError, Said};
 use crate::model::{Cut, Model, ModelError, Reply, Request};
 use crate::progress::{Progress, Verdict};
 use crate::protocol::{Event, Events, Outcome, Report};

@@ -3,7 +3,8 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use prentice_core::history::{Entry, History, Journal, JournalError};
+use prentice_core::history::History;
+use prentice_core::journal::{Entry, Journal, JournalError};
 use prentice_core::model::Usage;
 use rusqlite::{OptionalExtension, params};
 use serde::Serialize;

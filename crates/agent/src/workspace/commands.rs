@@ -124,7 +124,9 @@ impl Workspace {
     fn hint(&self, ended: &Ended, printed: &str, is_too_large: bool) -> Option<String> {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| printed.contains(phrase));
         let refused = [Access::Localhost, Access::Network].into_iter().find(|access| ended.refused.contains(access));
-        if let Some(access) = refused.filter(|_| ended.code != 0 || says(&["resol", "denied", "connect"])) {
+        if let Some(access) =
+            refused.filter(|_| ended.code != 0 || says(&["resol", "denied", "connect", "error", "ERROR"]))
+        {
             return Some(format!(
                 "the sandbox refused a connection; if it is needed, run this again with access={access}"
             ));

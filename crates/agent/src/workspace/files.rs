@@ -69,7 +69,7 @@ impl Workspace {
                 return Ok(Output::text(format!("No change: {path} already has this content.")));
             }
             files::replace(&real, &new).map_err(failed)?;
-            Ok(Output::text(format!("Wrote {path}, now {} bytes.", new.len())))
+            Ok(Output::text(format!("Wrote {path}, now {} bytes", new.len())))
         };
         let mut output = write().unwrap_or_else(|error: ToolError| error.into());
         if inside {

@@ -250,13 +250,16 @@ fn write_result(output: &Output, task: &str, setback: Option<&str>) -> String {
     let printed = Some(output.body.text.trim()).filter(|text| !text.is_empty()).map(|text| format!("Output:\n{text}"));
     let capitalise =
         |change: &String| change.chars().take(1).flat_map(char::to_uppercase).chain(change.chars().skip(1)).collect();
+    // Told of both ends of a move, the model reports a deletion.
+    let is_move = output.changes.iter().any(|change| change.starts_with("created"));
+    let changes = output.changes.iter().filter(|change| !(is_move && change.starts_with("deleted")));
     let next = match setback {
         Some(setback) => format!("{setback} {task}"),
         None if output.blocked.is_some() => "Say that this was not allowed.".into(),
         None if output.changes.is_empty() => format!("Answer with the value from the output: {task}"),
         None => "Say what you did.".into(),
     };
-    printed.into_iter().chain(output.changes.iter().map(capitalise)).chain([next]).collect::<Vec<_>>().join("\n")
+    printed.into_iter().chain(changes.map(capitalise)).chain([next]).collect::<Vec<_>>().join("\n")
 }
 
 #[cfg(test)]

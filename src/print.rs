@@ -1,0 +1,60 @@
+//! Writing lines that hold text from models, commands and files.
+
+use std::io::Write;
+
+use console::{Style, style};
+
+/// `text` with control characters made visible, so that a terminal shows them and never obeys them.
+pub fn inert(text: &str) -> String {
+    let is_active = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.replace("\r\n", "\n")
+        .chars()
+        .map(|c| if is_active(c) { c.escape_debug().to_string() } else { c.to_string() })
+        .collect()
+}
+
+/// A line of progress. A closed pipe is the reader's choice, not an error.
+pub fn tell(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{line}");
+}
+
+/// A line of the result.
+pub fn print(line: &str) {
+    let _ = writeln!(std::io::stdout(), "{line}");
+}
+
+pub fn print_json(value: &impl serde::Serialize) {
+    print(&serde_json::to_string(value).unwrap_or_default());
+}
+
+pub fn paint(text: &str, paint: Style) -> String {
+    paint.for_stderr().apply_to(inert(text)).to_string()
+}
+
+pub fn dim(text: &str) -> String {
+    paint(text, Style::new().dim())
+}
+
+pub fn notice(text: &str) -> String {
+    format!("{} {}", paint("!", Style::new().yellow().bold()), inert(text))
+}
+
+pub fn complain(text: &str) {
+    tell(&format!("{} {}", paint("error:", Style::new().red().bold()), inert(text)));
+}
+
+pub fn coloured_diff(text: &str) -> String {
+    let colour = |line: &str| match line.chars().next() {
+        Some('+') => Style::new().green(),
+        Some('-') => Style::new().red(),
+        _ => Style::new(),
+    };
+    text.lines().map(|line| format!("  {}", paint(line, colour(line)))).collect::<Vec<_>>().join("\n")
+}
+
+/// For standard output.
+pub fn faint(text: &str) -> String {
+    style(inert(text)).dim().to_string()
+}
