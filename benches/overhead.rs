@@ -88,19 +88,22 @@ impl Agent {
     }
 }
 
-/// The sum of the peaks of a process and of all that still run below it, in kB.
-fn memory(pid: u32) -> u64 {
+/// A figure in kB, summed over a process and all that still run below it.
+fn memory(pid: u32, figure: fn(u32) -> u64) -> u64 {
     let threads = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let children: String =
         threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
-    peak_memory(pid) + children.split_whitespace().map(|child| memory(child.parse().unwrap())).sum::<u64>()
+    figure(pid) + children.split_whitespace().map(|child| memory(child.parse().unwrap(), figure)).sum::<u64>()
 }
 
 struct Trial {
     start_ms: f64,
     first_step_ms: f64,
     step_ms: f64,
+    /// Pages that two processes share count twice.
     memory_mb: f64,
+    /// At the end, with each shared page divided among its users.
+    shared_mb: f64,
     requests: Vec<Request>,
 }
 
@@ -111,7 +114,7 @@ fn median(values: impl Iterator<Item = f64>) -> f64 {
 }
 
 fn trial(agent: Agent, world: &World, script: fn(usize) -> String) -> Trial {
-    let (pid, kilobytes, mut step) = (Arc::new(AtomicU32::new(0)), Arc::new(AtomicU64::new(0)), 0);
+    let (pid, kilobytes, mut step) = (Arc::new(AtomicU32::new(0)), Arc::new([0, 0].map(AtomicU64::new)), 0);
     let shared = (pid.clone(), kilobytes.clone());
     world.server.answer(move |request| {
         if request.body["tools"].is_null() {
@@ -119,7 +122,9 @@ fn trial(agent: Agent, world: &World, script: fn(usize) -> String) -> Trial {
         }
         step += 1;
         if step == STEPS + 1 {
-            shared.1.store(memory(shared.0.load(Ordering::Relaxed)), Ordering::Relaxed);
+            for (sum, figure) in shared.1.iter().zip([peak_memory, |pid| kilobytes_of(pid, "smaps_rollup", "Pss:")]) {
+                sum.store(memory(shared.0.load(Ordering::Relaxed), figure), Ordering::Relaxed);
+            }
         }
         agent.reply(step, (step <= STEPS).then(|| script(step)))
     });
@@ -131,9 +136,9 @@ fn trial(agent: Agent, world: &World, script: fn(usize) -> String) -> Trial {
     let requests = world.server.posts();
     assert!(requests.len() > STEPS, "{agent:?} stopped early");
     let gaps = || requests[..=STEPS].windows(2).map(|pair| (pair[1].arrived - pair[0].answered).as_secs_f64() * 1e3);
-    let (start_ms, memory_mb) =
-        ((requests[0].arrived - started).as_secs_f64() * 1e3, kilobytes.load(Ordering::Relaxed) as f64 / 1e3);
-    Trial { start_ms, first_step_ms: gaps().next().unwrap(), step_ms: median(gaps()), memory_mb, requests }
+    let start_ms = (requests[0].arrived - started).as_secs_f64() * 1e3;
+    let [memory_mb, shared_mb] = kilobytes.each_ref().map(|sum| sum.load(Ordering::Relaxed) as f64 / 1024.0);
+    Trial { start_ms, first_step_ms: gaps().next().unwrap(), step_ms: median(gaps()), memory_mb, shared_mb, requests }
 }
 
 /// Forty different 8 KB stretches of this project's own source.
@@ -209,6 +214,7 @@ fn main() {
     assert!(long[0].requests.iter().all(|request| request.has(TASK)));
     medians("Peak memory, 40 writing steps, MB", &writes, |trial| trial.memory_mb);
     row("Long task: peak memory, MB", long.iter().map(|trial| trial.memory_mb));
+    row("Long task: proportional memory, MB", long.iter().map(|trial| trial.shared_mb));
     let costs: Vec<_> = long.iter().map(|trial| cost(&trial.requests)).collect();
     row("Long task: cost, tokens", costs.iter().map(|cost| cost.0));
     row("Long task: largest request, tokens", costs.iter().map(|cost| cost.1));

@@ -208,8 +208,12 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// The process's largest resident size so far, in kB.
 pub fn peak_memory(pid: u32) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+    kilobytes_of(pid, "status", "VmHWM:")
+}
+
+pub fn kilobytes_of(pid: u32, file: &str, key: &str) -> u64 {
+    let lines = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
+    lines.lines().find_map(|line| line.strip_prefix(key)?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
 }
 
 /// A request as o200k_base tokens: the compact tool JSON, then each message's role, text and calls.
