@@ -143,6 +143,7 @@ fn a_small_model_is_held_to_commands_and_cannot_claim_an_edit_that_changed_nothi
     assert_has!(posts[0].last(), "Files: a.txt\na.txt contains:\nold");
     assert_has!(posts[1].last(), "No file changed");
     assert!(!posts[0].body["grammar"].to_string().contains("Chat") && posts[2].last().starts_with("Changed a.txt"));
+    assert_eq!((world.task(&[], vec![change("echo 'TEXT' > b"); 9]).code, world.read("b")), (1, None));
     let run = world.task(&[], (0..9).map(|n| change(&format!("sed -i s/x{n}/y/ a.txt"))));
     assert_eq!((run.code, &run.result()["answer"]), (1, &json!("")));
 }

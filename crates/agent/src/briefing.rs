@@ -3,6 +3,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 
+use prentice_core::dialect::shell::INPUT;
 use prentice_core::environment::{Access, Mode, Opened};
 use prentice_core::journal::Entry;
 use prentice_core::protocol::Events;
@@ -85,11 +86,11 @@ pub fn attach(
     io::copy(&mut text_reader(std::fs::File::open(&path)?), &mut capture)?;
     let body = capture.take(true);
     let shown = match small {
-        true => preview("$TMPDIR/input", body.text.as_bytes()),
+        true => preview(INPUT, body.text.as_bytes()),
         false => {
             let text =
                 head_and_tail(&body, limit, &format!("input:{number}")).replace("</attachment>", "<\\/attachment>");
-            format!("<attachment file=\"$TMPDIR/input\">\n{}\n</attachment>", text.trim_end())
+            format!("<attachment file=\"{INPUT}\">\n{}\n</attachment>", text.trim_end())
         }
     };
     Ok(Some((body, shown)))

@@ -27,7 +27,7 @@ pub fn survey(workspace: &Workspace, task: &str) -> String {
             .is_some_and(|(stem, ending)| !stem.is_empty() && EXTENSIONS.split(' ').any(|known| known == ending))
     };
     let mut missing = Vec::new();
-    for name in words.filter(is_file_name) {
+    for name in words.filter(|word| !word.starts_with("//")).filter(is_file_name) {
         if !paths.iter().any(|path| path.to_lowercase().ends_with(&name.trim_start_matches("./").to_lowercase())) {
             if workspace.peek(Path::new(name)).is_some() { &mut paths } else { &mut missing }.push(name.to_owned());
         }

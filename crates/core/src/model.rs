@@ -121,6 +121,8 @@ pub enum Cut {
     MidCall,
     #[error("the model sent an empty reply")]
     Empty,
+    #[error("the model left a placeholder in its command; say more exactly what you want, or use a larger model")]
+    Unfilled,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

@@ -5,6 +5,8 @@ use std::path::Path;
 
 use super::shell::{Kind, LISTING, MISSING, START, WHOLE};
 
+const SHEET: &str = include_str!("../prompts/recipes.md");
+const PLACEHOLDERS: &str = "ADDRESS COLUMN DIR ENDING EXT FILE FIRST KEY NEW OLD OTHER SOURCE SUM TARGET TEXT WORD";
 const SHOWN: usize = 2;
 
 /// What a request names, in the order in which it names them.
@@ -126,6 +128,13 @@ impl<'a> Named<'a> {
     }
 }
 
+/// The sheet's words in capitals that are still in `command`.
+pub fn placeholders(command: &str) -> impl Iterator<Item = &str> {
+    command
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .filter(|word| PLACEHOLDERS.split(' ').any(|known| known == *word))
+}
+
 /// The entries of these kinds that fit `request` best. If they fit well, `kinds` is narrowed to theirs.
 pub fn for_request(request: &str, context: &str, kinds: &mut Vec<Kind>) -> Vec<String> {
     let words = normalise(request);
@@ -133,7 +142,7 @@ pub fn for_request(request: &str, context: &str, kinds: &mut Vec<Kind>) -> Vec<S
     let words = words + &named.cues();
     let has = |group: &str| group.split(", ").any(|phrase| words.contains(&format!(" {phrase} ")));
     let mut fitting = Vec::new();
-    for section in include_str!("../prompts/recipes.md").split("\n## ") {
+    for section in SHEET.split("\n## ") {
         let Some(kind) = kinds.iter().copied().find(|kind| section.starts_with(&format!("{kind:?}"))) else { continue };
         for line in section.lines().filter_map(|line| line.strip_prefix("- ")) {
             if let [purpose, cues, command] = line.splitn(3, " | ").collect::<Vec<_>>()[..]

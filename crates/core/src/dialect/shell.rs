@@ -7,7 +7,7 @@
 use serde_json::{Value, json};
 
 use super::{Fit, Plain, push, recipes};
-use crate::model::{Call, Message, ModelError, Reply, Request};
+use crate::model::{Call, Cut, Message, ModelError, Reply, Request};
 use crate::text::{one_line, paragraphs};
 use crate::tool::Output;
 
@@ -20,6 +20,8 @@ pub const LISTING: &str = "Files: ";
 pub const WHOLE: &str = " contains:\n";
 pub const START: &str = " starts with:\n";
 pub const MISSING: &str = " does not exist yet.";
+/// The name under which commands find piped input.
+pub const INPUT: &str = "$TMPDIR/input";
 
 const CHANGING: &str = "append change copy create delete fix make move remove rename replace set update";
 const CLOSE: &str = "\n```";
@@ -62,9 +64,10 @@ impl Kind {
         };
         let last_sentence =
             [". ", ": ", "! ", "\n"].iter().fold(text.trim(), |text, stop| text.rsplit(stop).next().unwrap_or(text));
+        let is_new = context.contains(MISSING);
         let is_question = opens_question(last_sentence) && (text.trim().ends_with('?') || last_sentence == text.trim());
         let has_figures = words.iter().filter(|word| word.parse::<u64>().is_ok()).count() > 1;
-        let is_new = context.contains(MISSING);
+        let is_question = is_question || (context.contains(INPUT) && !is_new);
         let is_program = is_new && ["script", "program"].iter().any(|word| words.contains(word));
         let is_about_files = is_new || context.contains(WHOLE) || context.contains(START);
         let mentions_files = ["file", "files", "folder", "directory"].iter().any(|word| words.contains(word));
@@ -116,11 +119,12 @@ fn fruitless<'a>(request: &'a Request<'_>) -> Vec<(&'a Call, &'a Output)> {
 /// Ends a task that is going nowhere, since the model would claim success if it were asked.
 pub fn check_patience(request: &Request<'_>) -> Result<(), ModelError> {
     let tries = fruitless(request);
-    let Some((_, last)) = tries.first().filter(|_| tries.len() >= MOST_TRIES) else { return Ok(()) };
+    // The first result has none of the advice that later ones gather.
+    let Some((_, first)) = tries.last().filter(|_| tries.len() >= MOST_TRIES) else { return Ok(()) };
     Err(ModelError::Failed(format!(
-        "None of {MOST_TRIES} commands did the job. The last gave: {}\nThis model is small: name the files, or run \
+        "None of {MOST_TRIES} commands did the job. The first gave: {}\nThis model is small: name the files, or run \
          `prentice setup` to choose a larger one.",
-        one_line(&last.to_text(), 80)
+        one_line(&first.to_text(), 80)
     )))
 }
 
@@ -133,18 +137,19 @@ pub struct Shape {
 
 impl Shape {
     pub fn of(request: &Request<'_>) -> Self {
+        let mut shape = Self { kinds: Vec::new(), temperature: 0.0 };
         match (&fruitless(request)[..], request.messages.last()) {
-            // The likeliest command has failed already.
             ([(call, _), earlier @ ..], _) => {
-                Self { kinds: vec![Kind::of(call)], temperature: (earlier.len() as f32 * 0.7).min(1.2) }
+                // The likeliest command has failed already.
+                (shape.kinds, shape.temperature) = (vec![Kind::of(call)], (earlier.len() as f32 * 0.7).min(1.2));
             }
             (_, Some(Message::User { text, context })) => {
-                let mut kinds = Kind::for_message(text, context);
-                recipes::for_request(text, context, &mut kinds);
-                Self { kinds, temperature: 0.0 }
+                shape.kinds = Kind::for_message(text, context);
+                recipes::for_request(text, context, &mut shape.kinds);
             }
-            _ => Self { kinds: Vec::new(), temperature: 0.0 },
+            _ => {}
         }
+        shape
     }
 
     /// How `text` stands as a reply, or as the start of one.
@@ -195,6 +200,12 @@ pub fn extract(reply: &mut Reply, request: &Request<'_>) {
     if let Some((kind, (script, _))) =
         kind.zip(text.split_once("```bash\n").and_then(|(_, rest)| rest.split_once(CLOSE)))
     {
+        let is_meant = |word: &str| {
+            request.messages.iter().any(|message| matches!(message, Message::User { text, context } if text.contains(word) || context.contains(word)))
+        };
+        if kind != Script && recipes::placeholders(script).any(|word| !is_meant(word)) {
+            reply.cut = Some(Cut::Unfilled);
+        }
         let id = format!("{kind:?}{:08x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), ()) as u32);
         reply.calls.push(Call { id, name: "code_run".into(), arguments: json!({ "script": script }).to_string() });
     }
@@ -206,9 +217,13 @@ pub fn write_reply(reply: &Reply, opens: bool) -> String {
     let Some(call) = reply.calls.first() else {
         return format!("{}{}", if opens { Chat.opening() } else { "" }, reply.text);
     };
+    format!("{:?}:\n```bash\n{}{CLOSE}", Kind::of(call), script(call))
+}
+
+/// A call that another model made to another tool is shown as a comment.
+fn script(call: &Call) -> String {
     let arguments: Value = serde_json::from_str(&call.arguments).unwrap_or_default();
-    let script = arguments["script"].as_str().map_or_else(|| format!("# {} {arguments}", call.name), Into::into);
-    format!("{:?}:\n```bash\n{script}{CLOSE}", Kind::of(call))
+    arguments["script"].as_str().map_or_else(|| format!("# {} {arguments}", call.name), Into::into)
 }
 
 pub fn write(request: &Request<'_>) -> Vec<Plain> {
