@@ -225,7 +225,7 @@ impl Tree {
             Kind::Link => path.read_link().ok().map(|target| contents::put(db, bytes(&target))).transpose()?,
             _ => return Ok(seen.state),
         };
-        Ok(hash.map_or(seen.opaque(Kind::Unreadable), |hash| State { hash, ..seen.state }))
+        Ok(hash.map_or_else(|| seen.opaque(Kind::Unreadable), |hash| State { hash, ..seen.state }))
     }
 
     /// The state of one path as it is on disk, with its content stored.

@@ -29,38 +29,44 @@ pub fn repository(path: &Path) -> Option<&Path> {
 impl Snapshots {
     /// Undoes the newest task that changed something, or with `redo` reverses the newest undo.
     pub fn undo(&mut self, redo: bool) -> Result<Option<Undone>> {
-        self.alone(|this| {
-            let next = "SELECT key, title, conversation FROM tasks WHERE (undone > 0) = ? AND key IN (SELECT task FROM changes WHERE before IS NOT after)
-                        ORDER BY undone DESC, key DESC LIMIT 1";
-            let Some((task, title, conversation)) = this.db.query_one(next, [redo], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).optional()? else {
-                return Ok(None);
-            };
-            // What is about to be replaced is stored first, so that this too can be reversed.
-            this.load()?;
-            let transaction = this.db.unchecked_transaction()?;
-            this.tree.refresh(&this.db, &this.folder, &[], true)?;
-            let (mut done, mut kept) = this.plan(task, redo)?;
-            transaction.commit()?;
-            let mut lacks_room = None;
-            for (change, error) in this.apply(&done) {
-                match error {
-                    Error::File { source, .. } if ![ErrorKind::StorageFull, ErrorKind::QuotaExceeded].contains(&source.kind()) => kept.push((change, source.to_string())),
-                    other => lacks_room = Some(other),
-                }
+        self.alone(|this| this.undo_alone(redo))
+    }
+
+    fn undo_alone(&mut self, redo: bool) -> Result<Option<Undone>> {
+        let next = "SELECT key, title, conversation FROM tasks
+                    WHERE (undone > 0) = ? AND key IN (SELECT task FROM changes WHERE before IS NOT after)
+                    ORDER BY undone DESC, key DESC LIMIT 1";
+        let found = self.db.query_one(next, [redo], |row| Ok((row.get(0)?, row.get(1)?, row.get(2)?))).optional()?;
+        let Some((task, title, conversation)) = found else { return Ok(None) };
+        // What is about to be replaced is stored first, so that this too can be reversed.
+        self.load()?;
+        let transaction = self.db.unchecked_transaction()?;
+        self.tree.refresh(&self.db, &self.folder, &[], true)?;
+        let (mut done, mut kept) = self.plan(task, redo)?;
+        transaction.commit()?;
+
+        let is_full =
+            |error: &std::io::Error| matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded);
+        let mut fatal = None;
+        for (change, error) in self.apply(&done) {
+            match error {
+                Error::File { source, .. } if !is_full(&source) => kept.push((change, source.to_string())),
+                other => fatal = Some(other),
             }
-            let left: BTreeSet<_> = kept.iter().map(|(change, _)| &change.path).collect();
-done.retain(|change| !left.contains(&change.path));
-            let transaction = this.db.unchecked_transaction()?;
-            this.tree.refresh(&this.db, &this.folder, &[], true)?;
-            this.note_repositories(task, &done)?;
-            if let Some(error) = lacks_room {
-                // The task stays the one to undo, so that another try goes on with it.
-                return transaction.commit().map_err(Into::into).and(Err(error));
-            }
-            this.db.execute("UPDATE tasks SET undone = iif(?, 0, 1 + (SELECT max(undone) FROM tasks)) WHERE key = ?", params![redo, task])?;
-            transaction.commit()?;
-            Ok(Some(Undone { title, conversation, done, kept }))
-        })
+        }
+        let left: BTreeSet<_> = kept.iter().map(|(change, _)| &change.path).collect();
+        done.retain(|change| !left.contains(&change.path));
+
+        let transaction = self.db.unchecked_transaction()?;
+        self.tree.refresh(&self.db, &self.folder, &[], true)?;
+        self.note_repositories(task, &done)?;
+        // After a fatal error the task stays the one to undo, so that another try goes on with it.
+        if fatal.is_none() {
+            let mark = "UPDATE tasks SET undone = iif(?, 0, 1 + (SELECT max(undone) FROM tasks)) WHERE key = ?";
+            self.db.execute(mark, params![redo, task])?;
+        }
+        transaction.commit()?;
+        fatal.map_or(Ok(Some(Undone { title, conversation, done, kept })), Err)
     }
 
     fn plan(&self, task: i64, redo: bool) -> Result<(Vec<Change>, Kept)> {

@@ -86,6 +86,13 @@ impl Kind {
     }
 }
 
+/// The kinds of reply that a message may get, and the tips that go with it.
+fn guide(text: &str, context: &str) -> (Vec<Kind>, Vec<String>) {
+    let mut kinds = Kind::for_message(text, context);
+    let tips = recipes::for_request(text, context, &mut kinds);
+    (kinds, tips)
+}
+
 /// What to tell the model if a command got it nowhere.
 fn setback(call: &Call, output: &Output, context: &str) -> Option<&'static str> {
     let printed = output.body.text.trim();
@@ -137,19 +144,14 @@ pub struct Shape {
 
 impl Shape {
     pub fn of(request: &Request<'_>) -> Self {
-        let mut shape = Self { kinds: Vec::new(), temperature: 0.0 };
         match (&fruitless(request)[..], request.messages.last()) {
+            // The likeliest command has failed already.
             ([(call, _), earlier @ ..], _) => {
-                // The likeliest command has failed already.
-                (shape.kinds, shape.temperature) = (vec![Kind::of(call)], (earlier.len() as f32 * 0.7).min(1.2));
+                Self { kinds: vec![Kind::of(call)], temperature: (earlier.len() as f32 * 0.7).min(1.2) }
             }
-            (_, Some(Message::User { text, context })) => {
-                shape.kinds = Kind::for_message(text, context);
-                recipes::for_request(text, context, &mut shape.kinds);
-            }
-            _ => {}
+            (_, Some(Message::User { text, context })) => Self { kinds: guide(text, context).0, temperature: 0.0 },
+            _ => Self { kinds: Vec::new(), temperature: 0.0 },
         }
-        shape
     }
 
     /// How `text` stands as a reply, or as the start of one.
@@ -201,7 +203,10 @@ pub fn extract(reply: &mut Reply, request: &Request<'_>) {
         kind.zip(text.split_once("```bash\n").and_then(|(_, rest)| rest.split_once(CLOSE)))
     {
         let is_meant = |word: &str| {
-            request.messages.iter().any(|message| matches!(message, Message::User { text, context } if text.contains(word) || context.contains(word)))
+            request.messages.iter().any(|message| match message {
+                Message::User { text, context } => text.contains(word) || context.contains(word),
+                _ => false,
+            })
         };
         if kind != Script && recipes::placeholders(script).any(|word| !is_meant(word)) {
             reply.cut = Some(Cut::Unfilled);
@@ -236,7 +241,7 @@ pub fn write(request: &Request<'_>) -> Vec<Plain> {
     for message in &request.messages {
         match message {
             Message::User { text, context } => {
-                let tips = recipes::for_request(text, context, &mut Kind::for_message(text, context));
+                let tips = guide(text, context).1;
                 let tips = if tips.is_empty() { String::new() } else { format!("Tips:\n{}", tips.join("\n")) };
                 push(
                     &mut chat,
