@@ -82,10 +82,12 @@ fn undo_never_deletes_what_it_has_no_copy_of() {
 #[test]
 fn undo_walks_back_task_by_task() {
     let world = World::new();
-    ["echo 1 > a", "echo 2 > a", "ls"].iter().for_each(|script| drop(world.bash(script)));
+    let ids = ["echo 1 > a", "echo 2 > a", "ls"]
+        .map(|script| world.task(&[], [bash(script)]).result()["conversation"].clone());
     assert_eq!([(); 2].map(|()| (world.prentice(&["undo"]), world.read("a")).1), [Some("1\n".into()), None]);
     assert_has!(world.prentice(&["undo"]).stderr, "nothing to undo");
-    world.task(&["--continue"], []);
+    assert_eq!(world.task(&["--continue"], []).result()["conversation"], ids[2]);
+    world.task(&["--resume", ids[0].as_str().unwrap()], []);
     assert!(world.server.posts()[0].has("The user undid the file changes"));
 }
 

@@ -50,7 +50,7 @@ impl Agent {
         let (removed, mut restored) = (names(removed), names(restored));
         restored.retain(|name| !removed.contains(name));
         // The conversation would otherwise go on as if the changes were still there.
-        if let Some(conversation) = self.store()?.resume(&undone.conversation, &self.places.workspace)? {
+        if let Some(conversation) = self.store()?.find(&undone.conversation)? {
             let text = format!(
                 "The user {} the file changes of the task “{}”.",
                 if redo { "put back" } else { "undid" },

@@ -34,13 +34,17 @@ impl Store {
         Ok(Conversation { id, key, store: self.clone() })
     }
 
+    pub fn find(&self, id: &str) -> Result<Option<Conversation>, StoreError> {
+        let select = "SELECT key FROM conversations WHERE id = ?";
+        let key = self.with(|db| db.query_one(select, [id], |row| row.get(0)).optional())?;
+        Ok(key.map(|key| Conversation { id: id.into(), key, store: self.clone() }))
+    }
+
     /// Takes up a conversation, which from now on is the newest of `workspace`.
     pub fn resume(&self, id: &str, workspace: &Path) -> Result<Option<Conversation>, StoreError> {
-        let update = "UPDATE conversations SET used = unixepoch('subsec'), workspace = ? WHERE id = ? RETURNING key";
-        let key = self.with(|db| {
-            db.query_one(update, params![workspace.as_os_str().as_bytes(), id], |row| row.get(0)).optional()
-        })?;
-        Ok(key.map(|key| Conversation { id: id.into(), key, store: self.clone() }))
+        let update = "UPDATE conversations SET used = unixepoch('subsec'), workspace = ? WHERE id = ?";
+        self.with(|db| db.execute(update, params![workspace.as_os_str().as_bytes(), id]))?;
+        self.find(id)
     }
 
     /// Adds a model call to the ledger.
