@@ -5,6 +5,7 @@
 
 pub mod compaction;
 pub mod dialect;
+pub mod embedder;
 pub mod environment;
 pub mod history;
 pub mod journal;
