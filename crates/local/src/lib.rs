@@ -2,18 +2,25 @@
 //!
 //! Reading a prompt is the slow part, so nothing is read twice: the attention state is kept across
 //! turns, and that of the prompt's fixed start is kept across runs.
+//!
+//! [`Encoder`] runs embedding models, which come from the same hub.
 
+mod bert;
 mod convert;
+mod encoder;
 mod engine;
 mod grammar;
 mod hub;
+mod pieces;
 mod source;
 mod transformer;
 mod vocabulary;
+mod weights;
 
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+pub use encoder::Encoder;
 use prentice_core::model::{Model, ModelError, Profile, Reply, Request};
 use prentice_core::protocol::Events;
 use prentice_core::{CancellationToken, lock};
@@ -23,6 +30,8 @@ use tokio::sync::OnceCell;
 use crate::engine::Engine;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+const SUBJECT: &str = "The built-in model";
 
 pub struct Builtin {
     name: String,
@@ -43,11 +52,12 @@ impl Builtin {
             let engine = Engine::load(&path, source::derived(&source::fingerprint(&path)?, "state"), &events)?;
             Ok((engine.profile(), Arc::new(Mutex::new(engine))))
         };
-        self.engine.get_or_try_init(|| off_thread(load)).await
+        self.engine.get_or_try_init(|| off_thread(SUBJECT, load)).await
     }
 }
 
 async fn off_thread<T: Send + 'static>(
+    subject: &str,
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> std::result::Result<T, ModelError> {
     let result = tokio::task::spawn_blocking(work).await.unwrap_or_else(|panic| Err(panic.into()));
@@ -55,7 +65,7 @@ async fn off_thread<T: Send + 'static>(
     let first_line = |error: String| error.lines().next().unwrap_or_default().trim_end_matches('.').to_owned();
     result.map_err(|error| {
         error.downcast().map_or_else(
-            |other| ModelError::Failed(format!("The built-in model failed: {}.", first_line(other.to_string()))),
+            |other| ModelError::Failed(format!("{subject} failed: {}.", first_line(other.to_string()))),
             |error| *error,
         )
     })
@@ -76,7 +86,7 @@ impl Model for Builtin {
         let _stop_when_dropped = cancel.clone().drop_guard();
         let (system, orders) = (request.system.to_owned(), request.orders.to_owned());
         let (tools, messages) = (request.tools.to_vec(), request.messages.clone());
-        off_thread(move || {
+        off_thread(SUBJECT, move || {
             lock(&engine).respond(
                 &Request { system: &system, orders: &orders, tools: &tools, messages },
                 &events,

@@ -55,7 +55,7 @@ pub fn status(choice: Option<&str>) -> std::result::Result<String, String> {
     }
 }
 
-fn is_path(name: &str) -> bool {
+pub fn is_path(name: &str) -> bool {
     name.starts_with(['/', '.']) || name.ends_with(".gguf") || Path::new(name).exists()
 }
 
@@ -99,18 +99,24 @@ fn from_path(path: &Path, events: &Events) -> Result<PathBuf> {
     Ok(target)
 }
 
-fn fetch(repository: &str, events: &Events) -> Result<PathBuf> {
-    if let Some(path) = ready(repository) {
-        return Ok(path);
-    }
-    let target = derived(repository, "gguf");
-    std::fs::create_dir_all(target.parent().unwrap_or(&target))
-        .map_err(|error| format!("cannot write to {}: {error}", target.display()))?;
-    let turn = File::create(derived(repository, "lock"))?;
+/// Keeps other processes from fetching `repository` until the file is dropped.
+pub fn take_turn(repository: &str, events: &Events) -> Result<File> {
+    let path = derived(repository, "lock");
+    let folder = path.parent().unwrap_or(&path);
+    std::fs::create_dir_all(folder).map_err(|error| format!("cannot write to {}: {error}", folder.display()))?;
+    let turn = File::create(path)?;
     if turn.try_lock().is_err() {
         events.progress("Waiting for another Prentice to fetch the model", 0, 0);
         turn.lock()?;
     }
+    Ok(turn)
+}
+
+fn fetch(repository: &str, events: &Events) -> Result<PathBuf> {
+    if let Some(path) = ready(repository) {
+        return Ok(path);
+    }
+    let (target, _turn) = (derived(repository, "gguf"), take_turn(repository, events)?);
     let get = |file: &str| hub::get(repository, file, events);
     match (ready(repository), gguf_name(repository)) {
         (Some(path), _) => Ok(path),
