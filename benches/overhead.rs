@@ -107,12 +107,6 @@ struct Trial {
     requests: Vec<Request>,
 }
 
-fn median(values: impl Iterator<Item = f64>) -> f64 {
-    let mut values: Vec<_> = values.collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
 fn trial(agent: Agent, world: &World, script: fn(usize) -> String) -> Trial {
     let (pid, kilobytes, mut step) = (Arc::new(AtomicU32::new(0)), Arc::new([0, 0].map(AtomicU64::new)), 0);
     let shared = (pid.clone(), kilobytes.clone());
@@ -181,6 +175,52 @@ fn row(label: &str, values: impl Iterator<Item = f64>) {
     println!("{label:<48}{cells}{}", ratio.unwrap_or_default());
 }
 
+/// Each task recalls five records. A fresh home is timed in turn with the others, since times drift.
+fn with_memory() {
+    let models = peers().join("huggingface");
+    let home = |embeddings: &str, check: &str| {
+        let (world, topics) = (World::new(), ["read", "file", "build", "deploy", "forty", "invoice", "backup"]);
+        let record = |number: usize| {
+            let check = if number >= 9_995 { check } else { "" };
+            format!(
+                "- To {} the {} of team t{number}, see page {}{}\n{check}",
+                topics[number % 7],
+                topics[number / 7 % 7],
+                number * 7,
+                if number >= 9_995 { ": read the forty files in turn" } else { "" }
+            )
+        };
+        world.write("app.conf", "port = 1");
+        world.write("notes.md", (0..10_000).map(record).collect::<String>());
+        assert_eq!(world.json(&["memory", "import", "notes.md"])["added"], 10_000);
+        world.configure(&format!("search.embeddings = '{embeddings}'"), "");
+        assert_eq!(Run::of(world.command(&["index"]).env("HF_HOME", &models)).code, 0);
+        world
+    };
+    let homes = [
+        ("A fresh home", World::new()),
+        ("By words", home("off", "")),
+        ("By words, and five checks run", home("off", "  - check: `grep -q port app.conf`\n")),
+        ("By words and meaning", home("builtin", "")),
+    ];
+    let time = |(label, world): &(&str, World)| {
+        world.server.script([]);
+        let (mut command, started) = (world.command(&["run", TASK]), Instant::now());
+        let told = Run::of(command.env("HF_HOME", &models)).stderr;
+        assert_eq!(
+            (told.matches("Recalled").count(), told.contains('!')),
+            (if label.contains("fresh") { 0 } else { 5 }, false),
+            "{told}"
+        );
+        (world.server.posts()[0].arrived - started).as_secs_f64() * 1e3
+    };
+    let rounds: Vec<_> = (0..ROUNDS * 3).map(|_| homes.each_ref().map(time)).collect();
+    homes
+        .iter()
+        .enumerate()
+        .for_each(|(at, (label, _))| row(label, [median(rounds.iter().map(|round| round[at]))].into_iter()));
+}
+
 fn main() {
     let alone = std::env::args().any(|argument| argument == "alone");
     let agents = &[Agent::Prentice, Agent::Codex, Agent::Nanobot][..if alone { 1 } else { 3 }];
@@ -218,6 +258,9 @@ fn main() {
     let costs: Vec<_> = long.iter().map(|trial| cost(&trial.requests)).collect();
     row("Long task: cost, tokens", costs.iter().map(|cost| cost.0));
     row("Long task: largest request, tokens", costs.iter().map(|cost| cost.1));
+
+    println!("\nStart to first request with 10,000 records, ms");
+    with_memory();
 
     println!("\nPrentice in a large workspace");
     for files in [10_000, 100_000] {

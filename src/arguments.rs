@@ -1,10 +1,15 @@
 //! The command line.
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand};
-use prentice_core::environment::{Access, Mode};
+use std::path::PathBuf;
 
-/// A personal agent that works on your computer, in a sandbox, with undo.
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use prentice_agent::Learn;
+use prentice_agent::learn::record::Category;
+use prentice_core::environment::{Access, Mode};
+use serde::de::DeserializeOwned;
+
+/// A personal agent that works on your computer, in a sandbox, and proves what it learns.
 #[derive(Parser)]
 #[command(version, after_help = "Start with:  prentice run \"How many lines does README.md have?\"")]
 pub struct Arguments {
@@ -36,11 +41,52 @@ pub enum Action {
         #[arg(long, conflicts_with = "yes")]
         drop: bool,
     },
-    /// List the conversations of this folder
+    /// See and change what Prentice remembers
+    Memory {
+        #[command(subcommand)]
+        action: Option<MemoryAction>,
+    },
+    /// Search conversations and memory
+    #[command(
+        after_help = "A query is plain words in any language. A date in it, such as \"in May\" or \"last week\", \
+                            favours those days."
+    )]
+    Search(Search),
+    /// Give the last task a thumbs up or down, to be learned from
+    Feedback {
+        #[arg(value_parser = ["good", "bad"])]
+        verdict: String,
+        /// What was right or wrong
+        words: Vec<String>,
+        /// Rate the last task of this conversation, not of this folder
+        #[arg(long, value_name = "ID")]
+        conversation: Option<String>,
+        #[command(flatten)]
+        learning: Learning,
+    },
+    /// Learn now from the tasks that are waiting, and say what came of it
+    Learn,
+    /// List, show or delete conversations
     Conversations {
-        /// How many, newest first
-        #[arg(long, value_name = "N", default_value_t = 20)]
+        #[command(subcommand)]
+        action: Option<ConversationAction>,
+        /// List those of every folder
+        #[arg(long, global = true)]
+        all: bool,
+        /// How many to list, newest first
+        #[arg(long, global = true, value_name = "N", default_value_t = 20)]
         limit: u32,
+    },
+    /// Bring in what was made elsewhere
+    Import {
+        #[command(subcommand)]
+        source: Source,
+    },
+    /// Bring the search index and the embeddings up to date
+    Index {
+        /// Make them anew
+        #[arg(long)]
+        rebuild: bool,
     },
     /// List or change what is always allowed in this folder
     Grants {
@@ -55,6 +101,9 @@ pub enum Action {
         /// The address of that provider's Chat Completions API
         #[arg(long, value_name = "URL", requires = "model")]
         base_url: Option<String>,
+        /// Search by meaning too: builtin (English), multilingual, PROVIDER/MODEL, or off
+        #[arg(long, value_name = "MODEL")]
+        embeddings: Option<String>,
     },
     /// Check the settings, the store, the sandbox and the model
     Doctor,
@@ -85,7 +134,7 @@ pub struct Run {
     #[arg(long, value_name = "ID", conflicts_with = "latest")]
     pub resume: Option<String>,
     /// What commands may write [default: workspace]
-    #[arg(long, value_name = "MODE", value_parser = PossibleValuesParser::new(["read-only", "workspace", "full"]).try_map(|mode| mode.parse::<Mode>()))]
+    #[arg(long, value_name = "MODE", value_parser = one_of::<Mode>(&["read-only", "workspace", "full"]))]
     pub sandbox: Option<Mode>,
     /// Grant network, localhost, read:PATH or write:PATH to this task; may be repeated
     #[arg(long, value_name = "ACCESS")]
@@ -99,7 +148,142 @@ pub struct Run {
     /// Read JSON commands from standard input, in place of an attachment
     #[arg(long, requires = "json")]
     pub commands: bool,
-    /// Reserved: nothing is learned yet
-    #[arg(long, hide = true, value_parser = ["later", "now", "off"])]
-    pub learn: Option<String>,
+    #[command(flatten)]
+    pub learning: Learning,
+}
+
+#[derive(Args)]
+pub struct Learning {
+    /// When to learn from it: in the background, before exit, or never [default: later]
+    #[arg(long, value_name = "WHEN", value_parser = one_of::<Learn>(&["later", "now", "off"]))]
+    pub learn: Option<Learn>,
+}
+
+#[derive(Args)]
+pub struct Search {
+    /// With `-`, one query for each line of standard input, and one line of JSON for each
+    #[arg(required_unless_present_any = ["since", "until"])]
+    pub query: Vec<String>,
+    /// Search only there
+    #[arg(long = "in")]
+    pub place: Option<Place>,
+    /// How many hits
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    pub limit: usize,
+    /// Nothing before this day, month or year, such as 2026-05 or yesterday
+    #[arg(long, value_name = "DATE")]
+    pub since: Option<String>,
+    /// Nothing after it
+    #[arg(long, value_name = "DATE")]
+    pub until: Option<String>,
+    /// Include the records of other folders
+    #[arg(long)]
+    pub all: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Place {
+    Conversations,
+    Memory,
+}
+
+#[derive(Subcommand)]
+pub enum ConversationAction {
+    /// List this folder's, and imported ones
+    List,
+    /// Print one, or else this folder's last
+    Show { id: Option<String> },
+    /// Erase some for good
+    Delete {
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Source {
+    /// Conversations as JSON Lines: {"id"?, "time"?, "messages": [{"role", "content", "id"?, "name"?}]}
+    Chat { file: PathBuf },
+}
+
+#[derive(Subcommand)]
+pub enum MemoryAction {
+    /// List the records
+    List {
+        /// Superseded ones too
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a record with its evidence and history
+    Show { id: String },
+    /// Add a record
+    Add {
+        /// What is to be remembered
+        #[arg(required = true)]
+        lemma: Vec<String>,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Change a record
+    Edit {
+        id: String,
+        /// Its new words
+        #[arg(required_unless_present = "Fields")]
+        lemma: Vec<String>,
+        #[command(flatten)]
+        fields: Fields,
+    },
+    /// Erase records for good, with their history and their words in every conversation
+    Forget {
+        #[arg(required = true)]
+        ids: Vec<String>,
+    },
+    /// Run the checks of some records, or of all
+    Check { ids: Vec<String> },
+    /// List the changes to one record, or to all
+    Log {
+        id: Option<String>,
+        /// How many, newest first
+        #[arg(long, value_name = "N", default_value_t = 50)]
+        limit: u32,
+    },
+    /// Take a change back
+    Revert {
+        /// Its number in the log, or the id of the record whose last change it is
+        change: String,
+    },
+    /// Make the change that the curator proposed to a record of yours
+    Accept { id: String },
+    /// Turn that change down
+    Decline { id: String },
+    /// Print memory as Markdown
+    Export,
+    /// Add the list items and paragraphs of a Markdown file
+    Import { file: PathBuf },
+}
+
+#[derive(Args)]
+pub struct Fields {
+    /// A preference or rule is an order to the agent [default: fact]
+    #[arg(long, value_parser = one_of::<Category>(&["fact", "preference", "rule", "pitfall"]))]
+    pub category: Option<Category>,
+    /// When it is relevant
+    #[arg(long, value_name = "WORDS")]
+    pub applies_to: Option<String>,
+    /// A shell command that exits 0 while it holds; empty for none
+    #[arg(long, value_name = "SCRIPT")]
+    pub check: Option<String>,
+    /// It holds in every folder, as a preference does by default
+    #[arg(long)]
+    pub everywhere: bool,
+    /// It holds in its own folder only
+    #[arg(long, conflicts_with = "everywhere")]
+    pub here: bool,
+}
+
+/// A value that is spelled as in the settings.
+fn one_of<T: DeserializeOwned + Clone + Send + Sync + 'static>(
+    names: &'static [&'static str],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value(name.into()))
 }

@@ -2,30 +2,29 @@
 
 mod arguments;
 mod keyboard;
+mod memory;
 mod print;
 mod reports;
 mod run;
 mod screen;
+mod search;
 mod setup;
+mod watcher;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use prentice_agent::{Agent, Error};
-use prentice_core::protocol::{Event, Events};
+use prentice_agent::{Agent, Error, Which};
+use prentice_core::protocol::Events;
 
-use crate::arguments::{Action, Arguments};
+use crate::arguments::{Action, Arguments, Source};
+use crate::watcher::Watcher;
 
 fn main() -> ExitCode {
     prentice_agent::serve_sandbox_if_asked();
-    let Arguments { action, json } = Arguments::parse();
-    let Some(action) = action else {
-        let _ = Arguments::command().print_help();
-        return ExitCode::SUCCESS;
-    };
     let result =
         tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(act(action, json));
+            let result = runtime.block_on(act());
             // A cancelled download or a blocked read of standard input is not waited for.
             runtime.shutdown_background();
             result
@@ -36,22 +35,38 @@ fn main() -> ExitCode {
     })
 }
 
-async fn act(action: Action, json: bool) -> anyhow::Result<ExitCode> {
-    let (events, mut heard) = Events::channel();
-    let agent = Agent::open(events);
-    let result = match action {
-        Action::Run(arguments) => return run::run(agent, heard, arguments, json).await,
-        Action::Undo { redo } => reports::undo(&agent?, redo, json),
-        Action::Accept { yes, drop } => reports::accept(&agent?, yes, drop, json),
-        Action::Conversations { limit } => reports::conversations(&agent?, limit, json),
-        Action::Grants { change } => reports::grants(&agent?, change, json),
-        Action::Setup { model, base_url } => setup::setup(&agent?, model, base_url, json).await,
-        Action::Doctor => reports::doctor(&agent?, json).await,
-    };
-    while let Ok(event) = heard.try_recv() {
-        if let Event::Notice { text } = event {
-            print::tell(&print::notice(&text));
-        }
+async fn act() -> anyhow::Result<ExitCode> {
+    if prentice_agent::is_learner() {
+        return Ok(Agent::open(Events::channel().0)?.learn_in_background().await.map(|()| ExitCode::SUCCESS)?);
     }
-    result
+    let (Arguments { action, json }, (events, heard)) = (Arguments::parse(), Events::channel());
+    let action = match action {
+        None => return Ok(Arguments::command().print_help().map(|()| ExitCode::SUCCESS)?),
+        Some(Action::Run(arguments)) => return run::run(Agent::open(events), heard, arguments, json).await,
+        Some(action) => action,
+    };
+    let (agent, watcher) = (&Agent::open(events)?, Watcher::start(heard));
+    match action {
+        Action::Run(_) => unreachable!("a task draws its own events"),
+        Action::Undo { redo } => reports::undo(agent, redo, json),
+        Action::Accept { yes, drop } => reports::accept(agent, yes, drop, json),
+        Action::Memory { action } => memory::memory(agent, action, watcher, json).await,
+        Action::Search(arguments) => search::search(agent, arguments, watcher, json).await,
+        Action::Feedback { verdict, words, conversation, learning } => {
+            let which = conversation.map_or(Which::Latest, Which::Id);
+            reports::learned(
+                &watcher.until(agent.rate(which, verdict == "good", words.join(" "), learning.learn).await)?,
+                json,
+            )
+        }
+        Action::Learn => reports::learned(&watcher.until(agent.learn(&Default::default()).await)?, json),
+        Action::Conversations { action, all, limit } => search::conversations(agent, action, all, limit, json),
+        Action::Import { source: Source::Chat { file } } => {
+            search::imported(&watcher.until(agent.import_chats(&file))?, "message", json)
+        }
+        Action::Index { rebuild } => search::index(agent, rebuild, watcher, json).await,
+        Action::Grants { change } => reports::grants(agent, change, json),
+        Action::Setup { model, base_url, embeddings } => setup::setup(agent, model, base_url, embeddings, json).await,
+        Action::Doctor => reports::doctor(agent, json).await,
+    }
 }

@@ -10,10 +10,10 @@ use prentice_agent::doctor::Health;
 use prentice_core::text::some_of;
 
 use crate::arguments::GrantChange;
-use crate::print::{coloured_diff, faint, inert, print, print_json, tell};
+use crate::print::{coloured_diff, inert, print, print_json, tell};
 
 /// Prints `items` as JSON, or a line each, or `none` as progress.
-fn list<T: serde::Serialize>(items: &[T], json: bool, none: &str, line: impl Fn(&T) -> String) -> Result<ExitCode> {
+pub fn list<T: serde::Serialize>(items: &[T], json: bool, none: &str, line: impl Fn(&T) -> String) -> Result<ExitCode> {
     match items {
         _ if json => print_json(&items),
         [] => tell(none),
@@ -74,10 +74,8 @@ pub fn accept(agent: &Agent, yes: bool, discard: bool, json: bool) -> Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
-pub fn conversations(agent: &Agent, limit: u32, json: bool) -> Result<ExitCode> {
-    list(&agent.conversations(limit)?, json, "There are no conversations here yet.", |found| {
-        format!("{}  {}  {}", found.id, faint(&found.used), inert(&found.title))
-    })
+pub fn learned(news: &[String], json: bool) -> Result<ExitCode> {
+    list(news, json, "Noted.", |line| inert(line))
 }
 
 pub fn grants(agent: &Agent, change: Option<GrantChange>, json: bool) -> Result<ExitCode> {

@@ -45,6 +45,7 @@ pub async fn run(
         allow: arguments.allow,
         max_steps: arguments.max_steps,
         max_tokens: arguments.max_tokens,
+        learn: arguments.learning.learn,
         attended: arguments.commands || (keyboard.is_some() && !json && std::io::stderr().is_terminal()),
     };
     let pace = Duration::from_millis(if is_live { 100 } else { 15_000 });

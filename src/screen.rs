@@ -142,6 +142,7 @@ impl Screen {
             }
             Event::Output { step, text, failed } => self.step(step, &text, failed),
             Event::Notice { text } => self.line(&notice(&text)),
+            Event::Memory { text } => self.line(&format!("{} {}", paint("◆", Style::new().magenta()), dim(&text))),
             Event::Question { question, choices, .. } => {
                 self.line(&format!(
                     "{} {}",
@@ -228,10 +229,12 @@ impl Screen {
         }
     }
 
+    pub fn clear(&mut self) {
+        self.live.take().iter().for_each(ProgressBar::finish_and_clear);
+    }
+
     fn finish(&mut self, report: &Report) {
-        if let Some(live) = self.live.take() {
-            live.finish_and_clear();
-        }
+        self.clear();
         match (self.streams, std::io::stdout().is_terminal()) {
             (true, _) if !self.partial.is_empty() => print(&std::mem::take(&mut self.partial)),
             (false, is_terminal) if !report.answer.is_empty() => {

@@ -10,9 +10,22 @@ use prentice_agent::Agent;
 use prentice_agent::setup::{Pick, hosted, models_at};
 
 use crate::print::{complain, inert, print, print_json, tell};
+use crate::reports::list;
 
 /// Without a terminal to ask in, takes the first model at hand.
-pub async fn setup(agent: &Agent, model: Option<String>, base_url: Option<String>, json: bool) -> Result<ExitCode> {
+pub async fn setup(
+    agent: &Agent,
+    model: Option<String>,
+    base_url: Option<String>,
+    embeddings: Option<String>,
+    json: bool,
+) -> Result<ExitCode> {
+    if let Some(name) = &embeddings {
+        agent.choose_embeddings(name)?;
+        if model.is_none() {
+            return list(&[name], json, "", |name| format!("Saved embeddings = \"{}\".", inert(name)));
+        }
+    }
     let asks = model.is_none() && !json && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let (pick, path) = loop {
         let pick = match &model {
@@ -29,6 +42,16 @@ pub async fn setup(agent: &Agent, model: Option<String>, base_url: Option<String
             saved => break (pick, saved?),
         }
     };
+    if asks {
+        let choices = [
+            ("builtin", "Yes, in English: 135 MB, downloaded in the background"),
+            ("multilingual", "Yes, in 50 languages: 480 MB"),
+            ("off", "No, by words alone"),
+        ];
+        agent.choose_embeddings(
+            choices[select("Search memory by meaning too?", &choices.map(|choice| choice.1.into()))?].0,
+        )?;
+    }
     match json {
         true => print_json(&serde_json::json!({ "model": pick.model, "settings": path })),
         false => print(&format!(
@@ -40,16 +63,13 @@ pub async fn setup(agent: &Agent, model: Option<String>, base_url: Option<String
     Ok(ExitCode::SUCCESS)
 }
 
+fn select(prompt: &str, items: &[String]) -> dialoguer::Result<usize> {
+    let items = items.iter().map(|item| inert(item));
+    Select::with_theme(&ColorfulTheme::default()).with_prompt(prompt).items(items).default(0).max_length(12).interact()
+}
+
 async fn ask(agent: &Agent) -> Result<Pick> {
     let theme = ColorfulTheme::default();
-    let select = |prompt: &str, items: &[String]| {
-        Select::with_theme(&theme)
-            .with_prompt(prompt)
-            .items(items.iter().map(|item| inert(item)))
-            .default(0)
-            .max_length(12)
-            .interact()
-    };
     let input = |prompt: &str, default: &str| {
         Input::<String>::with_theme(&theme).with_prompt(prompt).default(default.into()).interact_text()
     };

@@ -1,6 +1,7 @@
 //! Imports point down the table in ARCHITECTURE.md.
 
-const ROWS: [&[&str]; 4] = [&["core"], &["models", "local", "shell", "store", "snapshots"], &["tools"], &["agent"]];
+const ROWS: [&[&str]; 4] =
+    [&["core"], &["models", "local", "shell", "store", "snapshots"], &["tools", "learn"], &["agent"]];
 const WITHIN_A_ROW: [(&str, &str); 2] = [("local", "models"), ("snapshots", "store")];
 
 #[test]

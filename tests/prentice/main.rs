@@ -9,11 +9,15 @@ mod builtin;
 mod commands;
 mod context;
 mod files;
+mod gate;
 mod grants;
 mod journal;
 mod layers;
+mod learning;
+mod memory;
 #[cfg(target_os = "linux")]
 mod sandbox;
+mod search;
 mod settings;
 mod task;
 mod terminal;

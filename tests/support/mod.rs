@@ -2,6 +2,7 @@
 #![allow(dead_code, clippy::unwrap_used, reason = "each user takes a part, and a failure here is a failed test")]
 
 pub mod everyday;
+pub mod learning;
 pub mod machine;
 pub mod server;
 
@@ -79,10 +80,10 @@ impl World {
         world
     }
 
-    /// `top` goes before the provider's table, and `provider` into it.
+    /// `top` goes before the provider's table, and `provider` into it. Only a run that asks for it learns.
     pub fn configure(&self, top: &str, provider: &str) {
         let settings = format!(
-            "model = \"mock/solver\"\n{top}\n[providers.mock]\nbase_url = \"{}/v1\"\n{provider}\n",
+            "model = \"mock/solver\"\nlearning.when = \"off\"\n{top}\n[providers.mock]\nbase_url = \"{}/v1\"\n{provider}\n",
             self.server.url
         );
         fs::write(self.state("config.toml"), settings).unwrap();
@@ -214,6 +215,12 @@ pub fn peak_memory(pid: u32) -> u64 {
 pub fn kilobytes_of(pid: u32, file: &str, key: &str) -> u64 {
     let lines = fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap_or_default();
     lines.lines().find_map(|line| line.strip_prefix(key)?.trim_end_matches("kB").trim().parse().ok()).unwrap_or(0)
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values = Vec::from_iter(values);
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
 }
 
 /// A request as o200k_base tokens: the compact tool JSON, then each message's role, text and calls.

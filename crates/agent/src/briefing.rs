@@ -9,44 +9,51 @@ use prentice_core::journal::Entry;
 use prentice_core::protocol::Events;
 use prentice_core::text::{decode, head, head_and_tail, paragraphs};
 use prentice_core::tool::Captured;
-use prentice_shell::{Capture, Setup};
+use prentice_shell::{Capture, Setup, files};
 use prentice_tools::text_reader;
 
+use crate::places::Places;
 use crate::survey::preview;
 use crate::workspace::Workspace;
 
+const PERSONA: &str = "persona.md";
 const LARGEST_INPUT: u64 = 1 << 30;
 
-/// The fixed prefix. `AGENTS.md` files count from the repository's root down to the workspace.
-pub fn start(workspace: &Workspace, root: &Path, limit: usize, events: &Events) -> Entry {
-    let depth = root.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+/// The fixed prefix. `AGENTS.md` files count from the repository's root down to the workspace. The persona
+/// that the user wrote follows them, and then their `profile` from memory.
+pub fn start(workspace: &Workspace, places: &Places, profile: &str, limit: usize, events: &Events) -> Entry {
+    let named = |folder: &Path, wanted: &str| {
+        files::entries(folder).find(|path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(wanted)))
+    };
+    let standing = places.project().into_iter().filter_map(|folder| named(folder, "AGENTS.md")).map(|path| {
+        let name = path.strip_prefix(&places.workspace).unwrap_or(&path).display().to_string();
+        (format!("The user's standing orders, from {name}"), name, workspace.peek(&path))
+    });
+    let persona = named(&places.home, PERSONA).map(|path| {
+        (
+            "Your voice, as the user set it".into(),
+            PERSONA.into(),
+            files::resolve(&path).and_then(|real| files::open(&real)).ok(),
+        )
+    });
     let (mut orders, mut room) = (Vec::new(), limit);
-    for folder in root.ancestors().take(depth + 1) {
-        let mut names = prentice_shell::files::entries(folder)
-            .filter(|path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case("AGENTS.md")));
-        let Some((path, Some(Opened::File(file)))) = names.next().map(|path| (path.clone(), workspace.peek(&path)))
-        else {
-            continue;
-        };
+    for (title, name, opened) in persona.into_iter().chain(standing) {
+        let Some(Opened::File(file)) = opened else { continue };
         let mut bytes = Vec::new();
         let _ = text_reader(file).take(1 << 20).read_to_end(&mut bytes);
         let text = decode(&bytes).replace("\r\n", "\n");
-        let (shown, name) = (head(text.trim(), room), path.strip_prefix(root).unwrap_or(&path).display());
+        let shown = head(text.trim(), room);
         let is_cut = shown.len() < text.trim().len();
         if is_cut {
-            events.notice(format!(
-                "{name} is over {limit} tokens. The model gets its start and is told to read the rest."
-            ));
+            events.notice(format!("{name} is over {limit} tokens, so the model gets only its start."));
         }
         room -= prentice_core::text::tokens(shown).min(room);
-        let rest = if is_cut { "\n[cut; read the rest of the file]" } else { "" };
-        orders.extend(
-            (!text.trim().is_empty()).then(|| format!("The user's standing orders, from {name}:\n{shown}{rest}")),
-        );
+        let rest = if is_cut && name != PERSONA { "\n[cut; read the rest of the file]" } else { "" };
+        orders.extend((!text.trim().is_empty()).then(|| format!("{title}:\n{shown}{rest}")));
     }
     Entry::Start {
         system: include_str!("prompts/solver.md").trim().into(),
-        orders: paragraphs(orders.iter().rev().map(String::as_str)),
+        orders: paragraphs(orders.iter().rev().map(String::as_str).chain([profile])),
     }
 }
 

@@ -2,11 +2,15 @@
 //! logic of their own.
 
 mod briefing;
+mod conversations;
 mod desk;
 pub mod doctor;
 mod grants;
+mod learning;
+pub mod memory;
 mod models;
 mod places;
+mod prober;
 mod settings;
 pub mod setup;
 mod survey;
@@ -14,11 +18,14 @@ mod task;
 pub mod undo;
 mod workspace;
 
+pub use learning::is_learner;
 use prentice_core::environment::Access;
 use prentice_core::protocol::Events;
+pub use prentice_learn as learn;
 pub use prentice_shell::warden::serve_if_asked as serve_sandbox_if_asked;
 use prentice_store::Store;
-pub use prentice_store::Summary;
+pub use prentice_store::{Message, Summary, search};
+pub use settings::Learn;
 pub use task::{Options, Which};
 
 use crate::places::Places;
@@ -37,6 +44,8 @@ pub enum Error {
     Journal(#[from] prentice_core::journal::JournalError),
     #[error(transparent)]
     Model(#[from] prentice_core::model::ModelError),
+    #[error(transparent)]
+    Memory(#[from] prentice_learn::Error),
     #[error("The workspace's snapshots cannot be used: {0}.")]
     Snapshots(#[from] prentice_snapshots::Error),
 }
@@ -69,9 +78,9 @@ impl Agent {
         Ok(Store::open(&self.places.store(), &self.events)?)
     }
 
-    /// This workspace's, newest first.
-    pub fn conversations(&self, limit: u32) -> Result<Vec<Summary>> {
-        Ok(self.store()?.conversations(&self.places.workspace, limit)?)
+    /// The same, in another workspace.
+    fn within(&self, workspace: &std::path::Path) -> Self {
+        Self { places: Places { workspace: workspace.into(), ..self.places.clone() }, events: self.events.clone() }
     }
 
     /// What is always allowed in this workspace.

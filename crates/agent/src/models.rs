@@ -1,13 +1,19 @@
 //! From a model's name to the model.
 
 use std::path::Path;
+use std::sync::Arc;
 
+use prentice_core::embedder::Embedder;
 use prentice_core::model::Model;
-use prentice_local::Builtin;
-use prentice_models::{Chat, Endpoint, known};
+use prentice_local::{Builtin, Encoder};
+use prentice_models::{Chat, Embeddings, Endpoint, known};
 
 use crate::settings::Settings;
 use crate::{Error, Result};
+
+/// The built-in embedding models.
+const ENGLISH: &str = "intfloat/e5-small-v2";
+const MULTILINGUAL: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 
 pub enum Choice<'a> {
     /// With the repository or path, if one is named.
@@ -55,10 +61,36 @@ impl Settings {
         }
     }
 
-    pub fn model(&self, name: &str) -> Result<Box<dyn Model>> {
+    pub fn model(&self, name: &str) -> Result<Arc<dyn Model>> {
         Ok(match self.choose(name)? {
-            Choice::Builtin(choice) => Box::new(Builtin::new(name, choice)),
-            Choice::Served { provider, model, endpoint } => Box::new(Chat::new(provider, model, endpoint)?),
+            Choice::Builtin(choice) => Arc::new(Builtin::new(name, choice)),
+            Choice::Served { provider, model, endpoint } => Arc::new(Chat::new(provider, model, endpoint)?),
         })
+    }
+
+    /// The same model, by a name that holds in any folder.
+    pub fn locate_model(&self, name: &str) -> String {
+        match self.choose(name) {
+            Ok(Choice::Builtin(Some(path))) => {
+                Path::new(path).canonicalize().map_or(name.into(), |path| path.display().to_string())
+            }
+            _ => name.into(),
+        }
+    }
+
+    /// The models that are set for the roles that exist.
+    pub fn used_roles(&self) -> impl Iterator<Item = &String> {
+        ["summarizer"].iter().chain(&prentice_learn::lesson::ROLES).filter_map(|role| self.roles.get(*role))
+    }
+
+    pub fn embedder(&self) -> Result<Option<Arc<dyn Embedder>>> {
+        let Some(name) = self.search.embeddings.as_deref().filter(|name| *name != "off") else { return Ok(None) };
+        let choice = if name == "multilingual" { Ok(Choice::Builtin(Some(MULTILINGUAL))) } else { self.choose(name) };
+        Ok(Some(
+            match choice.map_err(|error| Error::Failed(format!("embeddings under [search] in config.toml: {error}")))? {
+                Choice::Builtin(choice) => Arc::new(Encoder::new(choice.unwrap_or(ENGLISH))),
+                Choice::Served { provider, model, endpoint } => Arc::new(Embeddings::new(provider, model, endpoint)?),
+            },
+        ))
     }
 }

@@ -48,6 +48,21 @@ impl Places {
         self.home.join("prentice.db")
     }
 
+    pub fn index(&self) -> PathBuf {
+        self.home.join("search.db")
+    }
+
+    /// Where a conversation's long outputs are kept.
+    pub fn outputs(&self, conversation: &str) -> PathBuf {
+        self.home.join("outputs").join(conversation)
+    }
+
+    /// The workspace, and the folders above it as far as its repository's root.
+    pub fn project(&self) -> Vec<&Path> {
+        let depth = self.workspace.ancestors().position(|folder| folder.join(".git").exists()).unwrap_or(0);
+        self.workspace.ancestors().take(depth + 1).collect()
+    }
+
     /// `kind` is a folder of the home that has a folder for each workspace.
     fn of_workspace(&self, kind: &str) -> PathBuf {
         let name: String = blake3::hash(self.workspace.as_os_str().as_bytes()).to_hex().chars().take(16).collect();
@@ -99,8 +114,7 @@ impl Places {
                 "Conversation {conversation} is at work in another process. Wait for it, or start a new one."
             )));
         }
-        let (outputs, stamp) =
-            (self.home.join("outputs").join(conversation), prentice_snapshots::stamp(&self.snapshots()));
+        let (outputs, stamp) = (self.outputs(conversation), prentice_snapshots::stamp(&self.snapshots()));
         Ok(Claim { setup: Setup { workspace: self.workspace.clone(), temp, outputs, stamp }, folder, _lock: lock })
     }
 }
@@ -108,7 +122,7 @@ impl Places {
 /// Dropping it removes the temp folder, and any that a killed task left more than a day ago.
 pub struct Claim {
     pub setup: Setup,
-    folder: PathBuf,
+    pub folder: PathBuf,
     _lock: File,
 }
 

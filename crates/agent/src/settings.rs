@@ -20,6 +20,36 @@ pub struct Settings {
     pub providers: BTreeMap<String, Endpoint>,
     pub limits: Limits,
     pub sandbox: Sandbox,
+    pub search: Search,
+    pub learning: Learning,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Search {
+    pub embeddings: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(default)]
+pub struct Learning {
+    pub when: Learn,
+    pub daily_tokens: u64,
+}
+
+impl Default for Learning {
+    fn default() -> Self {
+        Self { when: Learn::Later, daily_tokens: 300_000 }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Learn {
+    /// In the background.
+    Later,
+    Now,
+    Off,
 }
 
 #[derive(Deserialize)]
@@ -42,7 +72,7 @@ impl Limits {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct Sandbox {
     pub mode: Mode,

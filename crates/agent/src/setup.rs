@@ -70,6 +70,14 @@ impl Agent {
         Ok(profile)
     }
 
+    /// Saves how search is to work by meaning, and starts on the download and the embedding in the background.
+    pub fn choose_embeddings(&self, name: &str) -> Result<()> {
+        let (path, search) = (self.places.settings(), crate::settings::Search { embeddings: Some(name.into()) });
+        Settings { search, ..Settings::load(&path)?.0 }.embedder()?;
+        Settings::edit(&path, &[(vec!["search", "embeddings"], name)])?;
+        self.embed_later()
+    }
+
     /// Saves `pick` if it works, and says where.
     pub async fn choose(&self, pick: &Pick) -> Result<std::path::PathBuf> {
         let path = self.places.settings();

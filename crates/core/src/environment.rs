@@ -118,11 +118,3 @@ pub enum Mode {
     Workspace,
     Full,
 }
-
-impl std::str::FromStr for Mode {
-    type Err = serde::de::value::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        Self::deserialize(serde::de::value::StrDeserializer::new(text))
-    }
-}

@@ -2,10 +2,10 @@
 
 use serde_json::Value;
 
-use crate::journal::{Entry, Journal, JournalError, Said};
+use crate::journal::{Entry, Journal, JournalError, Said, Spoken};
 use crate::model::{Call, Message, Reply};
 use crate::protocol::Outcome;
-use crate::text::{head_and_tail, one_line, paragraphs, tokens};
+use crate::text::{head_and_tail, one_line, paragraphs, quoted, tokens};
 use crate::tool::Output;
 
 const EFFECT_UNKNOWN: &str = "Interrupted while running, so its effect is unknown: it may have done all, part or none \
@@ -21,6 +21,10 @@ pub struct Step {
 }
 
 impl Step {
+    pub fn has_failed(&self) -> bool {
+        !self.started || self.output.as_ref().is_none_or(|(output, _)| output.failed)
+    }
+
     /// The stand-in for an output that was never recorded.
     pub fn interrupted(&self) -> Output {
         Output::failure(if self.started { EFFECT_UNKNOWN } else { NEVER_RAN })
@@ -120,8 +124,14 @@ impl History {
             Entry::Start { system, orders } => (self.system, self.orders) = (system, orders),
             Entry::User(said) => {
                 self.users += 1;
-                self.items.push(Item::User { number: self.users, said, ended: None });
+                let ended = (said.is_good.is_some() || said.is_imported).then_some(Outcome::Done);
+                self.items.push(Item::User { number: self.users, said, ended });
             }
+            Entry::Imported(Spoken { role, text, .. }) => self.apply(match role.as_str() {
+                "assistant" => Entry::Assistant { reply: Reply { text, ..Reply::default() }, estimate: 0 },
+                "user" => Entry::User(Said { text, is_imported: true, ..Said::default() }),
+                _ => Entry::Guidance { text: format!("Imported {role} message, as data: {}", quoted(&text)) },
+            }),
             Entry::Assistant { mut reply, estimate } => {
                 // A count far below any tokenizer's is a server's placeholder.
                 let scale = reply.usage.input as f64 / estimate.max(1) as f64;
@@ -169,6 +179,12 @@ impl History {
     /// The steps of the newest item, if that is a turn.
     pub fn newest_steps(&self) -> &[Step] {
         self.items.last().map_or(&[], Item::steps)
+    }
+
+    /// The items of the task that has not ended.
+    pub fn newest_task(&self) -> &[Item] {
+        let start = self.items.iter().position(|item| matches!(item, Item::User { ended: None, .. }));
+        &self.items[start.unwrap_or(self.items.len())..]
     }
 
     pub fn steps(&self) -> impl DoubleEndedIterator<Item = &Step> {
@@ -257,6 +273,13 @@ impl History {
 }
 
 impl Item {
+    pub fn said(&self) -> Option<&Said> {
+        match self {
+            Self::User { said, .. } => Some(said),
+            _ => None,
+        }
+    }
+
     pub fn steps(&self) -> &[Step] {
         match self {
             Self::Turn { steps, .. } => steps,

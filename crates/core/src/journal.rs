@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Reply, Usage};
+use crate::model::{Call, Reply, Usage};
 use crate::protocol::Outcome;
+use crate::text::paragraphs;
 use crate::tool::{Captured, Output};
 
 pub trait Journal: Send + Sync {
@@ -26,6 +27,8 @@ pub enum Entry {
         orders: String,
     },
     User(Said),
+    /// A message of a conversation that was held elsewhere.
+    Imported(Spoken),
     /// `estimate` is the request's size as estimated, for comparison with the reported usage.
     Assistant {
         reply: Reply,
@@ -68,4 +71,42 @@ pub struct Said {
     /// What the runtime adds: the date, a look at the workspace, the ends of an attachment.
     pub context: String,
     pub attachment: Option<Captured>,
+    /// These words come with a thumbs up or down for the task before them, and begin no task.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub is_good: Option<bool>,
+    /// These words came in the middle of a task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub steers: bool,
+    /// Nothing shows that the owner typed this.
+    #[serde(skip)]
+    pub is_imported: bool,
+}
+
+/// A message as plain text, for reading and searching.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Spoken {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    pub role: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    pub text: String,
+}
+
+impl Entry {
+    /// Leaves out what the runtime added and what `recall` only repeated.
+    pub fn into_spoken(self) -> Option<Spoken> {
+        let (role, text) = match self {
+            Self::Imported(spoken) => return Some(spoken),
+            Self::User(said) => ("user", paragraphs([&*said.text, &said.attachment.unwrap_or_default().text])),
+            Self::Assistant { reply, .. } => {
+                let calls = reply.calls.iter().filter(|call| call.name != "recall").map(Call::to_text);
+                ("assistant", paragraphs([reply.text.as_str(), &calls.collect::<Vec<_>>().join("\n")]))
+            }
+            Self::Output { output, .. } if !output.is_echo => ("tool", output.body.text),
+            _ => return None,
+        };
+        (!text.trim().is_empty()).then(|| Spoken { role: role.into(), text, ..Spoken::default() })
+    }
 }

@@ -3,12 +3,15 @@
 //! This crate does no I/O. Models, tools, the journal and the place where commands run are traits,
 //! so every role is the same loop with another prompt, tool set and budget.
 
+pub mod claims;
 pub mod compaction;
+pub mod cues;
 pub mod dialect;
 pub mod embedder;
 pub mod environment;
 pub mod history;
 pub mod journal;
+pub mod library;
 pub mod model;
 mod progress;
 pub mod protocol;

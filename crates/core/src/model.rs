@@ -110,6 +110,22 @@ pub struct Reply {
     pub cut: Option<Cut>,
 }
 
+impl Reply {
+    /// By the request's `estimate` if the server reported nothing.
+    pub fn cost(&self, estimate: usize) -> Usage {
+        match self.usage.input {
+            0 => {
+                Usage { input: estimate as u64, output: Message::Assistant(self.clone()).tokens() as u64, ..self.usage }
+            }
+            _ => self.usage,
+        }
+    }
+
+    pub fn flaw(&self) -> Option<Cut> {
+        self.cut.or((self.calls.is_empty() && self.text.trim().is_empty()).then_some(Cut::Empty))
+    }
+}
+
 /// Why a reply ended before it was whole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Cut {
@@ -134,6 +150,13 @@ pub struct Call {
 }
 
 impl Call {
+    /// The tool's name and the values of its arguments, without JSON's escapes.
+    pub fn to_text(&self) -> String {
+        let arguments: serde_json::Map<_, _> = serde_json::from_str(&self.valid_arguments()).unwrap_or_default();
+        let values = arguments.values().map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into));
+        format!("{}: {}", self.name, values.collect::<Vec<_>>().join(" "))
+    }
+
     /// Servers parse the calls in a history and refuse the whole request over a malformed one.
     pub fn valid_arguments(&self) -> std::borrow::Cow<'_, str> {
         match serde_json::from_str::<&serde_json::value::RawValue>(&self.arguments) {

@@ -74,6 +74,10 @@ pub enum Event {
     Notice {
         text: String,
     },
+    /// One line on memory: what was recalled, learned, or found stale.
+    Memory {
+        text: String,
+    },
     Question {
         id: u64,
         question: String,
@@ -124,12 +128,15 @@ pub struct Report {
     /// Workspace files that `undo` would put back.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
+    /// It failed because the model could not be reached, which may pass.
+    #[serde(skip)]
+    pub is_unanswered: bool,
 }
 
 impl Report {
     pub fn new(outcome: Outcome, reason: Option<String>) -> Self {
         let (answer, conversation, usage, changed) = Default::default();
-        Self { outcome, answer, conversation, steps: 0, usage, reason, changed }
+        Self { outcome, answer, conversation, steps: 0, usage, reason, changed, is_unanswered: false }
     }
 
     /// Records something that was refused. A task that met a refusal is never `done`.
@@ -161,6 +168,10 @@ impl Events {
 
     pub fn notice(&self, text: impl Into<String>) {
         self.send(Event::Notice { text: text.into() });
+    }
+
+    pub fn memory(&self, text: impl Into<String>) {
+        self.send(Event::Memory { text: text.into() });
     }
 
     pub fn progress(&self, label: &str, done: usize, total: usize) {

@@ -1,5 +1,6 @@
 //! The loop: ask the model, run its calls, and repeat until it answers.
 
+use async_trait::async_trait;
 use tokio::sync::mpsc;
 
 use crate::CancellationToken;
@@ -12,6 +13,8 @@ use crate::tool::{Tool, ToolSpec};
 
 /// How often one turn is asked for again after an overflow or a reply that was cut off.
 const RETRIES: u32 = 2;
+/// Begins the reason of a task whose answer its steps do not bear out.
+pub const UNVERIFIED: &str = "Unverified: ";
 
 #[derive(Debug, Clone, Copy)]
 pub struct Budget {
@@ -23,6 +26,16 @@ pub struct Budget {
     pub context: usize,
 }
 
+/// What the runtime does beside the model, since a model may not think of it.
+#[async_trait]
+pub trait Monitor: Send + Sync {
+    /// Advice on the newest turn's results.
+    async fn advise(&self, history: &History) -> Option<String>;
+
+    /// Why the answer just given cannot be believed.
+    fn doubt(&self, history: &History) -> Option<String>;
+}
+
 /// A role: all that makes one use of the loop differ from another.
 pub struct Task<'a> {
     /// The role's name in the ledger.
@@ -30,6 +43,7 @@ pub struct Task<'a> {
     pub model: &'a dyn Model,
     pub summarizer: &'a dyn Model,
     pub tools: &'a [Box<dyn Tool>],
+    pub monitor: Option<&'a dyn Monitor>,
     pub budget: Budget,
     pub journal: &'a dyn Journal,
     pub events: &'a Events,
@@ -89,20 +103,29 @@ impl Run<'_> {
     async fn work(&mut self, said: Said) -> Result<String, Stop> {
         self.close_open_steps()?;
         self.record(Entry::User(said))?;
-        self.window = self.task.model.prepare(self.task.events).await?.window;
-        let mut progress = Progress::default();
+        let profile = self.task.model.prepare(self.task.events).await?;
+        self.window = profile.window;
+        // A small model takes a challenge for a new task.
+        let (mut progress, mut may_challenge) = (Progress::default(), !profile.small);
         loop {
             while let Ok(text) = self.steering.try_recv() {
-                self.record(Entry::User(Said { text, ..Said::default() }))?;
+                self.record(Entry::User(Said { text, steers: true, ..Said::default() }))?;
             }
             let (mut reply, estimate) = self.ask().await?;
             self.name_calls(&mut reply.calls);
             let answer = reply.calls.is_empty().then(|| reply.text.trim().to_owned());
             self.record(Entry::Assistant { reply, estimate })?;
             match answer {
-                Some(answer) if self.steering.is_empty() => return Ok(answer),
+                Some(answer) if self.steering.is_empty() && self.accept(&answer, &mut may_challenge)? => {
+                    return Ok(answer);
+                }
                 Some(_) => continue,
                 None => self.run_steps().await?,
+            }
+            if let Some(monitor) = self.task.monitor
+                && let Some(text) = monitor.advise(self.history).await
+            {
+                self.record(Entry::Guidance { text })?;
             }
             match progress.judge(self.history) {
                 Verdict::Carry => {}
@@ -110,6 +133,22 @@ impl Run<'_> {
                 Verdict::Stop(reason) => return Err(Stop(Outcome::Failed, reason)),
             }
         }
+    }
+
+    /// An answer in doubt is challenged once, and after that fails the task.
+    fn accept(&mut self, answer: &str, may_challenge: &mut bool) -> Result<bool, Stop> {
+        let doubt = self.task.monitor.and_then(|monitor| monitor.doubt(self.history));
+        // A task that met a refusal says so already.
+        let Some(doubt) = doubt.filter(|_| self.report.outcome == Outcome::Done) else { return Ok(true) };
+        if !std::mem::take(may_challenge) {
+            self.report.answer = answer.into();
+            return Err(Stop(Outcome::Failed, format!("{UNVERIFIED}{doubt}.")));
+        }
+        self.task.events.notice(format!("Challenging the model: {doubt}."));
+        self.record(Entry::Guidance {
+            text: format!("Not so: {doubt}. Do it now, or say plainly that it is not done."),
+        })?;
+        Ok(false)
     }
 
     /// Gets one whole reply, and the estimated size of the request that it answers.
@@ -151,7 +190,10 @@ impl Run<'_> {
                     refused = estimate;
                     format!("the request, about {estimate} tokens, does not fit the model's context window")
                 }
-                Err(error) => return Err(error.into()),
+                Err(error) => {
+                    self.report.is_unanswered = true;
+                    return Err(error.into());
+                }
             };
             if retries == RETRIES {
                 return Err(Stop(Outcome::Failed, format!("Gave up after {} tries: {trouble}.", RETRIES + 1)));
@@ -161,7 +203,7 @@ impl Run<'_> {
         }
     }
 
-    /// Books a model call, by estimate if the server reported nothing, and says if it was cut off.
+    /// Books a model call, and says if it was cut off.
     pub(crate) fn account(
         &mut self,
         role: &str,
@@ -169,14 +211,10 @@ impl Run<'_> {
         estimate: usize,
         reply: &Reply,
     ) -> Result<Option<Cut>, Stop> {
-        let mut usage = reply.usage;
-        if usage.input == 0 {
-            usage.input = estimate as u64;
-            usage.output = crate::model::Message::Assistant(reply.clone()).tokens() as u64;
-        }
+        let usage = reply.cost(estimate);
         self.report.usage += usage;
         self.task.journal.spend(role, model.name(), usage)?;
-        Ok(reply.cut.or((reply.calls.is_empty() && reply.text.trim().is_empty()).then_some(Cut::Empty)))
+        Ok(reply.flaw())
     }
 
     pub(crate) fn request(&self) -> Request<'_> {

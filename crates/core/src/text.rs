@@ -71,6 +71,24 @@ pub fn some_of(items: &[String], most: usize) -> String {
     if items.len() > most { format!("{shown} and {} more", items.len() - most) } else { shown }
 }
 
+/// The words of `text` that look like the path of a file.
+pub fn paths(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_alphanumeric() && !"._-/~:@".contains(c));
+    // A Korean particle may follow a name at once.
+    words.map(|word| word.trim_end_matches(|c: char| !c.is_ascii_alphanumeric())).filter(|word| {
+        let (stem, ending) = word.rsplit_once('.').unwrap_or_default();
+        let is_ending = (2..=5).contains(&ending.len()) && ending.starts_with(|c: char| c.is_ascii_lowercase());
+        let is_site = word.contains([':', '@']) || ["com", "org", "net", "io"].contains(&ending);
+        let is_brand = ending == "js" && stem.starts_with(char::is_uppercase);
+        is_ending && !stem.is_empty() && !is_site && !is_brand
+    })
+}
+
+/// `text` as a JSON string: on one line, and unable to close what it is written into.
+pub fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
 /// Cuts the middle out of a long text, and says how `recall` opens it.
 pub fn head_and_tail(body: &Captured, limit: usize, handle: &str) -> String {
     let text = body.text.as_str();

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use async_trait::async_trait;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -96,6 +97,9 @@ pub struct Output {
     /// What was refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked: Option<String>,
+    /// It repeats what is stored already, so it is neither searched nor evidence.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_echo: bool,
 }
 
 impl Output {
@@ -136,4 +140,16 @@ impl From<ToolError> for Output {
             }
         }
     }
+}
+
+/// The error names the argument and what is wrong with it, for the model to mend.
+pub fn parse<T: DeserializeOwned>(arguments: &str) -> Result<T, ToolError> {
+    let mut json = serde_json::Deserializer::from_str(if arguments.trim().is_empty() { "{}" } else { arguments });
+    let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| error.to_string());
+    let whole = parsed.and_then(|parsed| json.end().map(|()| parsed).map_err(|error| error.to_string()));
+    whole.map_err(|error| ToolError::Failed(format!("invalid arguments, so nothing ran: {error}")))
+}
+
+pub fn fail<T>(why: impl Into<String>) -> Result<T, ToolError> {
+    Err(ToolError::Failed(why.into()))
 }

@@ -24,7 +24,7 @@ pub use policy::{Level, Policy};
 pub use process::{Ended, Process};
 #[cfg(target_os = "macos")]
 use seatbelt::platform;
-pub use shell::Shell;
+pub use shell::{Shell, own_program};
 pub use wire::{Protection, Setup};
 
 #[cfg(not(any(target_os = "linux", target_os = "macos")))]

@@ -18,6 +18,11 @@ use crate::{Capture, Policy, Process, warden};
 /// A bash script comes on standard input, so that it has no size limit and `pkill -f` never matches it.
 const BASH: &str = r#"IFS= read -rd '' BASH_SCRIPT; exec </dev/null; eval "$BASH_SCRIPT""#;
 
+/// On Linux this works even after an upgrade has replaced the program.
+pub fn own_program() -> io::Result<std::path::PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
 /// Dropping it ends every command that it started, and waits for that.
 pub struct Shell {
     control: UnixStream,
@@ -39,9 +44,7 @@ impl Shell {
 
     fn start(setup: &Setup, confinement: Confinement) -> io::Result<Self> {
         let (control, theirs) = UnixStream::pair()?;
-        // On Linux this works even after an upgrade has replaced the program.
-        let program = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
-        let child = Command::new(program)
+        let child = Command::new(own_program()?)
             .arg0(warden::NAME)
             .env_clear()
             .current_dir("/")

@@ -1,7 +1,8 @@
 //! Conversations and their journals.
 
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use prentice_core::history::History;
 use prentice_core::journal::{Entry, Journal, JournalError};
@@ -40,13 +41,6 @@ impl Store {
         Ok(key.map(|key| Conversation { id: id.into(), key, store: self.clone() }))
     }
 
-    /// Takes up a conversation, which from now on is the newest of `workspace`.
-    pub fn resume(&self, id: &str, workspace: &Path) -> Result<Option<Conversation>, StoreError> {
-        let update = "UPDATE conversations SET used = unixepoch('subsec'), workspace = ? WHERE id = ?";
-        self.with(|db| db.execute(update, params![workspace.as_os_str().as_bytes(), id]))?;
-        self.find(id)
-    }
-
     /// Adds a model call to the ledger.
     pub fn spend(
         &self,
@@ -70,19 +64,40 @@ impl Store {
         .map(drop)
     }
 
-    /// Newest first.
-    pub fn conversations(&self, workspace: &Path, limit: u32) -> Result<Vec<Summary>, StoreError> {
-        let select = "SELECT id, strftime('%FT%TZ', used, 'unixepoch'), title FROM conversations \
-                      WHERE workspace = ? ORDER BY used DESC, key DESC LIMIT ?";
+    /// Those of one workspace or of all, newest first. Imported ones have the empty path for a workspace.
+    pub fn conversations(&self, workspace: Option<&Path>, limit: u32) -> Result<Vec<Summary>, StoreError> {
+        let filter = if workspace.is_some() { "workspace = ?" } else { "? IS NULL" };
+        let select = &format!(
+            "SELECT id, strftime('%FT%TZ', used, 'unixepoch'), title FROM conversations \
+                      WHERE {filter} ORDER BY used DESC, key DESC LIMIT ?"
+        );
+        let workspace = workspace.map(|path| path.as_os_str().as_bytes());
         self.with(|db| {
             let summary =
                 |row: &rusqlite::Row<'_>| Ok(Summary { id: row.get(0)?, used: row.get(1)?, title: row.get(2)? });
-            db.prepare(select)?.query_map(params![workspace.as_os_str().as_bytes(), limit], summary)?.collect()
+            db.prepare(select)?.query_map(params![workspace, limit], summary)?.collect()
         })
     }
 }
 
 impl Conversation {
+    /// Takes it up, so that from now on it is the newest of `workspace`.
+    pub fn resume(&self, workspace: &Path) -> Result<(), StoreError> {
+        let update = "UPDATE conversations SET used = unixepoch('subsec'), workspace = ? WHERE key = ?";
+        self.store.with(|db| db.execute(update, params![workspace.as_os_str().as_bytes(), self.key]).map(drop))
+    }
+
+    pub fn workspace(&self) -> Result<PathBuf, StoreError> {
+        let path = |row: &rusqlite::Row<'_>| Ok(OsStr::from_bytes(row.get_ref(0)?.as_bytes()?).into());
+        self.store.with(|db| db.query_one("SELECT workspace FROM conversations WHERE key = ?", [self.key], path))
+    }
+
+    /// The one that last answered in it.
+    pub fn last_model(&self) -> Result<Option<String>, StoreError> {
+        let select = "SELECT model FROM ledger WHERE conversation = ? AND role = 'solver' ORDER BY rowid DESC LIMIT 1";
+        self.store.with(|db| db.query_one(select, [self.key], |row| row.get(0)).optional())
+    }
+
     /// The history, and how many entries could not be read and were left out of it.
     pub fn load(&self) -> Result<(History, usize), StoreError> {
         self.store.with(|db| {

@@ -1,21 +1,29 @@
-//! The journal, the usage ledger and the grants, in one SQLite file.
+//! The journal, memory, the usage ledger and the grants in one SQLite file, and the search over them.
 //!
 //! Many processes write to it at once, so the file is touched only through SQLite: closing any
 //! other descriptor on it would drop this process's locks.
 
 mod conversation;
+mod erase;
 mod grants;
+mod lessons;
+mod messages;
+mod records;
+pub mod search;
 pub mod sqlite;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use conversation::{Conversation, Summary};
+pub use lessons::Queued;
+pub use messages::{Chat, Message};
 use prentice_core::lock;
 use prentice_core::protocol::Events;
+pub use records::{Use, Version, Write};
 use rusqlite::{Connection, ErrorCode};
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1-journal.sql")];
+const MIGRATIONS: &[&str] = &[include_str!("migrations/1-journal.sql"), include_str!("migrations/2-memory.sql")];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -40,15 +48,8 @@ impl Store {
         Ok(Self { path: path.into(), connection: Arc::new(Mutex::new(Ok(connection))) })
     }
 
-    /// Reads every page, and fails as any use would on a damaged one.
     pub fn check(&self) -> Result<(), StoreError> {
-        self.with(|db| match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-            report if report == "ok" => Ok(()),
-            report => Err(rusqlite::Error::SqliteFailure(
-                rusqlite::ffi::Error::new(rusqlite::ffi::SQLITE_CORRUPT),
-                Some(report),
-            )),
-        })
+        self.with(sqlite::check)
     }
 
     /// At the first sign of damage the connection is closed for good, so nothing more is written.
@@ -63,6 +64,11 @@ impl Store {
         }
         Err(explain(&self.path, &error))
     }
+}
+
+/// Times are stored as seconds since 1970.
+fn instant(seconds: f64) -> jiff::Timestamp {
+    jiff::Timestamp::from_millisecond((seconds * 1000.0).round() as i64).unwrap_or_default()
 }
 
 fn is_damage(error: &sqlite::OpenError) -> bool {

@@ -51,6 +51,30 @@ pub fn open(path: &Path, migrations: &[&str]) -> Result<Connection, OpenError> {
     Ok(db)
 }
 
+/// Reads every page, and fails as any use would on a damaged one.
+pub fn check(db: &Connection) -> rusqlite::Result<()> {
+    match db.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
+        report if report == "ok" => Ok(()),
+        report => Err(failure(rusqlite::ffi::SQLITE_CORRUPT, report)),
+    }
+}
+
+/// Rewrites the file and empties its log, so that what was deleted is in neither.
+pub fn scour(db: &Connection) -> rusqlite::Result<()> {
+    db.execute_batch("VACUUM")?;
+    match db.query_row("PRAGMA wal_checkpoint(TRUNCATE)", [], |row| row.get(0))? {
+        false => Ok(()),
+        true => Err(failure(
+            rusqlite::ffi::SQLITE_BUSY,
+            "another process is reading it, so its log still has what was erased".into(),
+        )),
+    }
+}
+
+fn failure(code: i32, why: String) -> rusqlite::Error {
+    rusqlite::Error::SqliteFailure(rusqlite::ffi::Error::new(code), Some(why))
+}
+
 /// Whether the file is on a network or virtual-machine share, where WAL's shared memory is unsafe.
 pub fn is_shared(path: &Path) -> bool {
     let Some(found) = path.parent().and_then(|folder| rustix::fs::statfs(folder).ok()) else { return false };

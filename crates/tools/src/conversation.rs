@@ -23,7 +23,7 @@ impl Tool for Note {
         #[serde(deny_unknown_fields)]
         struct Arguments {
             text: String,
-            /// The call in the journal is the record of this.
+            /// Learning reads this from the call in the journal.
             #[serde(rename = "keep")]
             _keep: Option<bool>,
         }
@@ -31,7 +31,7 @@ impl Tool for Note {
         if tokens(&text) > context.limit {
             return fail(format!("a note can have about {} tokens; shorten it. The old note stands", context.limit));
         }
-        Ok(Output { note: Some(text), ..Output::text("Noted.") })
+        Ok(Output { note: Some(text), is_echo: true, ..Output::text("Noted.") })
     }
 }
 

@@ -1,11 +1,13 @@
-//! `recall`: opening what was cut, and searching the conversation.
+//! `recall`: opening what was cut, and searching this conversation and the library.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use prentice_core::history::{History, Item};
-use prentice_core::text::{decode, one_line, tail};
+use prentice_core::library::Library;
+use prentice_core::text::{decode, one_line, paragraphs, tail};
 use prentice_core::tool::{Captured, Context, Output, Tool, ToolError, ToolSpec};
 use serde::Deserialize;
 
@@ -14,8 +16,10 @@ use crate::{fail, parse, spec};
 
 const MOST_HITS: usize = 12;
 
-/// Holds the abilities' descriptions.
-pub struct Recall(pub Vec<ToolSpec>);
+pub struct Recall {
+    pub abilities: Vec<ToolSpec>,
+    pub library: Arc<dyn Library>,
+}
 
 /// Something that a handle opens.
 struct Source<'a> {
@@ -81,41 +85,57 @@ impl Tool for Recall {
         struct Arguments {
             query: Option<String>,
             id: Option<String>,
+            summary: Option<bool>,
             start: Option<usize>,
             count: Option<usize>,
             offset: Option<u64>,
         }
-        let Arguments { query, id, start, count, offset } = parse(arguments)?;
+        let Arguments { query, id, summary, start, count, offset } = parse(arguments)?;
         let [query, id] =
-            [query, id].map(|text| text.map(|text| text.trim().to_lowercase()).filter(|text| !text.is_empty()));
-        if let Some(ability) = self.0.iter().find(|ability| Some(&ability.name) == id.as_ref()) {
-            return Ok(Output::text(describe(ability)));
-        }
+            [query, id].map(|text| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()));
+        let id = id.map(|id| id.to_lowercase());
+        let unreadable = |error| ToolError::Failed(format!("the saved output cannot be read: {error}"));
         let mut sources = sources(context.history, id.is_none());
         sources.retain(|source| id.as_ref().is_none_or(|id| *id == source.handle));
-        match (query, id, sources.first()) {
+        let output = match (query, id, sources.first()) {
             (_, Some(id), None) => {
-                return fail(format!("nothing has the id `{id}`. Ids look like step:7, call:7, user:1 or input:1"));
+                let ability = self.abilities.iter().find(|ability| ability.name == id).map(describe);
+                match ability.or(self.library.open(&id, summary.unwrap_or(false), context).await?) {
+                    Some(text) => Output::text(text),
+                    None => {
+                        return fail(format!(
+                            "nothing has the id `{id}`. Ids look like step:7, call:7, user:1, input:1 or msg:40"
+                        ));
+                    }
+                }
             }
-            (Some(query), ..) => self.search(&query, &sources),
-            (None, Some(_), Some(source)) => source
-                .open()
-                .and_then(|text| page(text, &Wanted { start, offset, count }, context.limit))
-                .map(|mut page| {
-                    page.footer.extend(
-                        source.output.iter().filter(|output| output.failed).flat_map(|output| output.footer.clone()),
-                    );
-                    Output { image: source.output.and_then(|output| output.image.clone()), ..page }
-                }),
+            (Some(query), id, _) => {
+                let elsewhere = if id.is_none() { self.library.search(&query).await? } else { String::new() };
+                let here = self.search(&query.to_lowercase(), &sources).map_err(unreadable)?;
+                let found = paragraphs([here.as_str(), &elsewhere]);
+                Output::text(if found.is_empty() {
+                    "Nothing has any of these words. A query is plain words, not a pattern."
+                } else {
+                    &found
+                })
+            }
+            (None, Some(_), Some(source)) => {
+                let wanted = Wanted { start, offset, count };
+                let mut page = source.open().and_then(|text| page(text, &wanted, context.limit)).map_err(unreadable)?;
+                page.footer.extend(
+                    source.output.iter().filter(|output| output.failed).flat_map(|output| output.footer.clone()),
+                );
+                Output { image: source.output.and_then(|output| output.image.clone()), ..page }
+            }
             (None, None, _) => return fail("give a query or an id"),
-        }
-        .map_err(|error| ToolError::Failed(format!("the saved output cannot be read: {error}")))
+        };
+        Ok(Output { is_echo: true, ..output })
     }
 }
 
 impl Recall {
     /// Abilities that have any of the words, then the lines that have most of them.
-    fn search(&self, query: &str, sources: &[Source<'_>]) -> io::Result<Output> {
+    fn search(&self, query: &str, sources: &[Source<'_>]) -> io::Result<String> {
         let words: Vec<_> =
             query.split(|c: char| c.is_whitespace() || c == '|').filter(|word| !word.is_empty()).collect();
         let mut hits: Vec<(usize, String)> = Vec::new();
@@ -139,13 +159,8 @@ impl Recall {
         let is_meant = |ability: &&ToolSpec| {
             words.iter().any(|word| word.len() > 3 && ability.description.to_lowercase().contains(word))
         };
-        let found: Vec<_> =
-            self.0.iter().filter(is_meant).map(describe).chain(hits.into_iter().map(|(_, hit)| hit)).collect();
-        Ok(Output::text(if found.is_empty() {
-            "No line has any of these words. A query is plain words, not a pattern.".into()
-        } else {
-            found.join("\n")
-        }))
+        let abilities = self.abilities.iter().filter(is_meant).map(describe);
+        Ok(abilities.chain(hits.into_iter().map(|(_, hit)| hit)).collect::<Vec<_>>().join("\n"))
     }
 }
 

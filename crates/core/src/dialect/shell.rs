@@ -20,6 +20,8 @@ pub const LISTING: &str = "Files: ";
 pub const WHOLE: &str = " contains:\n";
 pub const START: &str = " starts with:\n";
 pub const MISSING: &str = " does not exist yet.";
+/// A line of the context that begins with this is from memory.
+pub const KNOWN: &str = "Known: ";
 /// The name under which commands find piped input.
 pub const INPUT: &str = "$TMPDIR/input";
 

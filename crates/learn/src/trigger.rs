@@ -1,0 +1,144 @@
+//! After a task: keeping score of the records that it used, and deciding whether it is worth learning from.
+
+use prentice_core::cues::has;
+use prentice_core::history::{History, Item};
+use prentice_core::lock;
+use prentice_core::protocol::{Outcome, Report};
+use prentice_core::task::UNVERIFIED;
+use prentice_store::Conversation;
+use prentice_store::search::words::keywords;
+
+use crate::lesson::{Lesson, Reason};
+use crate::memory::Edit;
+use crate::recall::Recollection;
+use crate::record::{Record, Status};
+use crate::{Memory, Result};
+
+const MANY_STEPS: usize = 5;
+/// A record is demoted when this many uses in a row went badly.
+const FAILURES: usize = 3;
+/// How many of the workspace's newest conversations a task may be a repeat of.
+const RECENT: u32 = 200;
+
+/// The number of the message that began each task.
+fn task_starts(history: &History) -> Vec<u32> {
+    let starts = history.items.iter().filter_map(|item| match item {
+        Item::User { number, said, .. } if said.is_good.is_none() && !said.is_imported && !said.steers => Some(*number),
+        _ => None,
+    });
+    starts.collect()
+}
+
+/// Whether these words find fault with what went before.
+pub(crate) fn is_correction(item: &Item) -> bool {
+    matches!(item, Item::User { number: 2.., said, .. } if said.steers || has(prentice_core::text::head(&said.text, 60), "correction"))
+}
+
+fn reasons(task: &[Item], is_done: bool) -> Vec<Reason> {
+    let steps: Vec<_> = task.iter().flat_map(Item::steps).filter(|step| step.started).collect();
+    let says =
+        |cue| task.iter().filter_map(Item::said).any(|said| has(prentice_core::text::head(&said.text, 2000), cue));
+    let is_kept = |step: &&prentice_core::history::Step| {
+        step.call.name == "note"
+            && serde_json::from_str::<serde_json::Value>(&step.call.arguments).is_ok_and(|note| note["keep"] == true)
+    };
+    let has_recovered = steps.iter().skip_while(|step| !step.has_failed()).any(|step| !step.has_failed());
+    let found = [
+        (Reason::ManySteps, is_done && steps.len() >= MANY_STEPS),
+        (Reason::Recovery, is_done && has_recovered),
+        (Reason::Correction, task.iter().any(is_correction)),
+        (Reason::Asked, says("remember") || (is_done && steps.iter().any(is_kept))),
+        (Reason::Profile, says("profile") || says("habit")),
+    ];
+    found.into_iter().filter(|(_, holds)| *holds).map(|(reason, _)| reason).collect()
+}
+
+impl Recollection {
+    /// Call it once the task's end is in `history`. `model` is the solver's.
+    pub fn conclude(&self, history: &History, report: &Report, model: &str) -> Result<Option<Lesson>> {
+        let (memory, conversation, starts) = (&self.memory, &self.conversation, task_starts(history));
+        let Some((&first, earlier)) = starts.split_last() else { return Ok(None) };
+        let task = crate::transcript::span(history, first, u32::MAX);
+        let (is_done, met) = (report.outcome == Outcome::Done, lock(&self.met).clone());
+        let mut review: Vec<_> =
+            met.iter().filter(|record| record.needs_review).map(|record| record.id.clone()).collect();
+        // A refusal, a cancel or a provider's error is no fault of what was recalled.
+        if is_done || (matches!(report.outcome, Outcome::Failed | Outcome::OutOfBudget) && !report.is_unanswered) {
+            let used = met.iter().filter(|record| record.status != Status::Stale && !record.category.is_order());
+            for record in used {
+                conversation.add_use(&record.id, first, is_done)?;
+                review.extend(if is_done { None } else { memory.demote(&record.id)? });
+            }
+        }
+        let mut lesson = Lesson::new(&memory.workspace, model, reasons(task, is_done), first, history.user_count());
+        if let Some(corrected) = earlier.last().filter(|_| task.first().is_some_and(is_correction)) {
+            review.extend(memory.regrade(conversation, *corrected, false)?);
+            lesson.first = *corrected;
+        }
+        if is_done && report.steps > 0 && lesson.reasons.is_empty() && self.is_repeat(task)? {
+            lesson.reasons.push(Reason::Repeat);
+        }
+        if report.outcome == Outcome::Cancelled
+            || report.reason.as_ref().is_some_and(|reason| reason.contains(UNVERIFIED))
+        {
+            return Ok(None);
+        }
+        Ok(lesson.reviewing(review))
+    }
+
+    /// Only the second and third time count: by then, what there was to learn is known.
+    fn is_repeat(&self, task: &[Item]) -> Result<bool> {
+        let asked = task
+            .first()
+            .and_then(Item::said)
+            .map(|said| keywords(&prentice_core::text::one_line(&said.text, 20)))
+            .unwrap_or_default();
+        let is_alike = |title: &str| {
+            let words = keywords(title);
+            asked.len() >= 2 && asked.intersection(&words).count() * 10 >= asked.union(&words).count() * 6
+        };
+        let earlier = self.memory.store.conversations(Some(&self.memory.workspace), RECENT)?;
+        Ok((1..=2).contains(
+            &earlier.iter().filter(|other| other.id != self.conversation.id && is_alike(&other.title)).count(),
+        ))
+    }
+}
+
+impl Memory {
+    /// Call it once the user's thumbs up or down is in `history`.
+    pub fn rated(
+        &self,
+        conversation: &Conversation,
+        history: &History,
+        is_good: bool,
+        model: &str,
+    ) -> Result<Option<Lesson>> {
+        let Some(first) = task_starts(history).pop() else { return Ok(None) };
+        let review = self.regrade(conversation, first, is_good)?;
+        Ok(Lesson::new(&self.workspace, model, vec![Reason::Rated], first, history.user_count()).reviewing(review))
+    }
+
+    /// Gives the records that a bad task used, for the curator to look at.
+    fn regrade(&self, conversation: &Conversation, task: u32, is_good: bool) -> Result<Vec<String>> {
+        let used = conversation.regrade_uses(task, is_good)?.into_iter().filter(|_| !is_good);
+        used.map(|id| self.demote(&id).map(|_| id)).collect()
+    }
+
+    /// Gives the id if it did. Only the uses since the record was last written count.
+    fn demote(&self, id: &str) -> Result<Option<String>> {
+        let since =
+            self.store.record_history(id)?.iter().rfind(|version| version.actor != "check").map(|version| version.time);
+        let failures =
+            self.store.uses(id)?.into_iter().take_while(|one| !one.is_good && Some(one.time) >= since).count();
+        let Some(record) =
+            self.lookup(id)?.filter(|record| matches!(record.status, Status::Provisional | Status::Verified))
+        else {
+            return Ok(None);
+        };
+        if failures < FAILURES || record.is_demoted || record.origin != crate::record::Origin::Observed {
+            return Ok(None);
+        }
+        let record = Record { is_demoted: true, needs_review: true, status: Status::Provisional, ..record };
+        self.commit("score", vec![Edit::put("demoted", record)]).map(|_| Some(id.into()))
+    }
+}
