@@ -22,6 +22,16 @@ const COMMONEST: &str = "the to and of is in it that for you with on this file e
 const KOREAN: [&str; 8] = ["서버", "회의", "배포", "오류", "서울", "재시작", "데이터베이스", "완료"];
 const CHINESE: [&str; 6] = ["部署", "数据库", "备份", "服务", "错误", "昨天"];
 
+/// Fills Hermes's store and times the call behind its search tool, in process as Prentice's `ms` is.
+const HERMES: &str = "
+import json, pathlib, statistics, sys, timeit, hermes_state
+db = hermes_state.SessionDB(pathlib.Path('hermes.db'))
+store = lambda chat: (db.create_session(chat['id'], 'cli'), db.replace_messages(chat['id'], chat['messages']))
+filling = timeit.timeit(lambda: [store(json.loads(line)) for line in open('chats.jsonl', encoding='utf-8')], number=1)
+times = lambda query: timeit.repeat(lambda: db.search_messages(query, limit=10), number=1, repeat=int(sys.argv[1]))
+print(json.dumps([statistics.median(times(query)) * 1000 for query in sys.argv[2:]] + [filling]))
+db.close()";
+
 /// One answer for each query.
 fn search(world: &World, queries: &[&str]) -> Vec<Value> {
     world.write("queries", queries.join("\n"));
@@ -114,9 +124,7 @@ fn prentice(messages: usize, queries: &[&str]) -> (World, Vec<f64>) {
 
 fn hermes(world: &World, queries: &[&str]) -> Vec<f64> {
     let mut command = world.program(peers().join("hermes/bin/python"));
-    let run = Run::of(
-        command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/benches/hermes_search.py")).arg("chats.jsonl").args(queries),
-    );
+    let run = Run::of(command.args(["-c", HERMES, &ROUNDS.to_string()]).args(queries));
     assert_eq!(run.code, 0, "{}", run.stderr);
     let mut figures: Vec<f64> = serde_json::from_str(&run.stdout).unwrap();
     figures.insert(queries.len(), megabytes(world, "hermes.db*"));

@@ -183,7 +183,7 @@ impl Library for Recollection {
         let Some(record) = self.memory.lookup(id)?.filter(|record| self.memory.holds_here(record)) else {
             return Ok(None);
         };
-        let served = self.serve(vec![(record, Found { source: 0, score: 1.0, likeness: 0.0 })]).await?;
+        let served = self.serve(vec![(record, Found::default())]).await?;
         let sources = served
             .iter()
             .filter(|(record, _)| record.status != Status::Stale)

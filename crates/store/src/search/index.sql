@@ -2,8 +2,8 @@
 
 -- How far each kind is indexed: the last row read, with its time to tell it from a later row of that key.
 CREATE TABLE marks (
-    kind      INTEGER PRIMARY KEY,
-    mark      TEXT NOT NULL
+    kind INTEGER PRIMARY KEY,
+    mark TEXT NOT NULL
 ) STRICT;
 
 -- `source` is the row of the store that a document was made from.
@@ -16,10 +16,11 @@ CREATE TABLE documents (
 
 CREATE TABLE postings (
     kind  INTEGER NOT NULL,
-    block INTEGER NOT NULL,
+    shelf INTEGER NOT NULL,
     term  TEXT NOT NULL,
+    block INTEGER NOT NULL,
     list  BLOB NOT NULL,
-    PRIMARY KEY (kind, block, term)
+    PRIMARY KEY (kind, shelf, term, block)
 ) STRICT, WITHOUT ROWID;
 
 -- One signed byte for each dimension. `key` is the kind in its high half and the document in its low.

@@ -16,7 +16,7 @@ use crate::{Store, StoreError, instant, sqlite};
 /// The most text that is held at once.
 const BATCH_BYTES: usize = 4 << 20;
 /// A longer stretch is cut in two, since its ends say little about each other.
-const LONGEST_STRETCH: u32 = 100;
+pub const LONGEST_STRETCH: u32 = 100;
 /// BM25's constants, and the length in terms that counts as usual.
 const SATURATION: f32 = 1.2;
 const LENGTH_PENALTY: f32 = 0.3;
@@ -27,6 +27,7 @@ pub struct Mark {
     /// The key and time of the last row read.
     row: Option<(i64, u64)>,
     pub documents: u32,
+    pub has_speakers: bool,
     /// The stretch that the last document is in: its conversation, its day and its length.
     stretch: (i64, String, u32),
     /// Tells a batch that was read before an erasure that it must be read again.
@@ -127,10 +128,10 @@ fn analyse(documents: &[Document], mark: &mut Mark, analyzer: &mut Analyzer) -> 
         let damping = SATURATION * (1.0 - LENGTH_PENALTY + LENGTH_PENALTY * length / USUAL_LENGTH);
         // What people said matters more than what programs printed.
         let share = if document.is_output { 0.6 } else { 1.0 };
-        counts.iter().for_each(|(term, count)| batch.add(term, number, share * count / (count + damping)));
+        counts.iter().for_each(|(term, count)| batch.add(term, (number, share * count / (count + damping))));
 
         let day = zone.to_datetime(instant(document.time)).date().to_string();
-        let mut tag = |facet: &str, value: &str| batch.add(&format!("{facet}{value}"), number, 1.0);
+        let mut tag = |facet: &str, value: &str| batch.add(&format!("{facet}{value}"), (number, 1.0));
         tag(facet::DAY, &day);
         document.scope.iter().for_each(|scope| tag(facet::SCOPE, scope));
         document.speaker.iter().flat_map(|name| keywords(name)).for_each(|name| tag(facet::SPEAKER, &name));
@@ -140,6 +141,7 @@ fn analyse(documents: &[Document], mark: &mut Mark, analyzer: &mut Analyzer) -> 
             mark.stretch = (document.conversation, day, 0);
         }
         mark.stretch.2 += 1;
+        mark.has_speakers |= document.speaker.is_some();
         mark.documents += 1;
     }
     batch

@@ -25,6 +25,7 @@ use rusqlite::{Connection, ErrorCode};
 
 use crate::{Store, StoreError, sqlite};
 
+const CACHE_KB: i32 = 16_000;
 const SCHEMA: &[&str] = &[include_str!("index.sql")];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -101,7 +102,9 @@ impl Search {
     fn with<T>(&self, mut work: impl FnMut(&Connection) -> Result<T, Trouble>) -> Result<T, StoreError> {
         let mut slot = lock(&self.db);
         let mut attempt = |slot: &mut Option<Connection>| {
-            let db = slot.take().map_or_else(|| sqlite::open(&self.path, SCHEMA), Ok)?;
+            let open =
+                || sqlite::open(&self.path, SCHEMA).inspect(|db| drop(db.pragma_update(None, "cache_size", -CACHE_KB)));
+            let db = slot.take().map_or_else(open, Ok)?;
             work(slot.insert(db))
         };
         let result = attempt(&mut slot).or_else(|trouble| {

@@ -1,17 +1,20 @@
-//! Scoring every document against a query.
+//! Scoring documents against a query.
 //!
-//! A message is rarely whole by itself: the question is in one and the answer in the next. So each term's
-//! BM25 score also reaches the messages around it, and a little of it the whole stretch of conversation.
+//! A message is rarely whole by itself: the question is in one and the answer in the next. So a term's BM25
+//! score also reaches the messages around it, and a little of it the whole stretch of conversation. That
+//! is worked out only for the stretches of the documents that score best by themselves.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashSet};
+use std::ops::Range;
 
 use jiff::ToSpan;
 use jiff::civil::Date;
 use rusqlite::{OptionalExtension, params};
 
 use super::dates::Days;
-use super::postings::{Posting, Postings};
+use super::indexing::{LONGEST_STRETCH, Mark};
+use super::postings::{BLOCK, List, Postings};
 use super::{Kind, Query, Search, facet};
 use crate::StoreError;
 
@@ -24,148 +27,173 @@ const SPEAKER_BOOST: f32 = 1.5;
 const NAME_WEIGHT: f32 = 0.2;
 /// People tell of a day within this many after it.
 const DAYS_AFTER: i32 = 7;
-/// How many of the best documents are offered for each that is wanted, since the caller may pass some over.
-const SPARE: usize = 4;
+/// How many documents are looked at closely for each that is wanted.
+const POOL: usize = 6;
+/// With this many matches of a query's real words, its fragments would add only noise.
+const PLENTY: usize = 2000;
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Found {
     /// The row of the store.
     pub source: i64,
+    /// About 1 for the best by words, and as much again for the best by meaning.
     pub score: f32,
     /// From 0, for texts as unlike as any two, to 1. It is 0 without embeddings, and if the text does not stand out.
     pub likeness: f32,
 }
 
-struct Scores {
-    of: Vec<f32>,
-    /// Where each stretch starts, and where the last ends. Empty if documents stand alone.
-    starts: Vec<u32>,
-    of_stretch: Vec<f32>,
+/// All that the index has on one query.
+#[derive(Default)]
+struct Matches {
+    count: u32,
+    /// Each with the weight of a match.
+    words: Vec<(List, f32)>,
+    meaning: Vec<(List, f32)>,
+    /// What the speakers that it names said.
+    spoken: Vec<List>,
+    /// What was said on the days that it names, and just after them, each with its weight.
+    dated: Vec<(List, f32)>,
+    /// A document must be in one list of each group.
+    limits: Vec<Vec<List>>,
+    /// The first document of each stretch. Without it, documents stand alone.
+    starts: Option<List>,
 }
 
-impl Scores {
-    fn new(count: u32, starts: Vec<u32>) -> Self {
-        Self { of: vec![0.0; count as usize], of_stretch: vec![0.0; starts.len()], starts }
-    }
-
-    fn add(&mut self, mut postings: &[Posting], weight: f32) {
-        if self.starts.is_empty() {
-            return postings.iter().for_each(|(document, strength)| self.of[*document as usize] += weight * strength);
-        }
-        let (mut stretch, mut best) = (0, Vec::new());
-        while let Some((first, _)) = postings.first() {
-            stretch += self.starts[stretch + 1..].iter().take_while(|start| *start <= first).count();
-            let (start, end) = (self.starts[stretch], self.starts[stretch + 1]);
-            let inside;
-            (inside, postings) =
-                postings.split_at(postings.iter().take_while(|(at, _)| (start..end).contains(at)).count().max(1));
-            // It has two spare places at each end.
-            best.clear();
-            best.resize((end - start) as usize + REACH.len(), 0.0f32);
-            for (document, strength) in inside {
-                let near = best[document.saturating_sub(start) as usize..].iter_mut().zip(REACH);
-                near.for_each(|(best, share)| *best = best.max(share * strength));
+impl Matches {
+    fn gather(postings: Postings<'_>, query: &Query, has_speakers: bool) -> rusqlite::Result<Self> {
+        let mut matches = Self { count: postings.count, ..Self::default() };
+        for (term, weight) in &query.terms {
+            if *weight < 1.0 && matches.words.iter().map(|(list, _)| list.len()).sum::<usize>() > PLENTY {
+                break;
             }
-            let scores = self.of[start as usize..end as usize].iter_mut();
-            scores.zip(&best[2..]).for_each(|(score, best)| *score += weight * best);
-            self.of_stretch[stretch] += weight * STRETCH * inside.iter().fold(0.0f32, |most, (_, one)| most.max(*one));
+            let spoken = has_speakers.then(|| postings.of(&format!("{}{term}", facet::SPEAKER))).transpose()?;
+            let spoken = spoken.filter(|list| list.len() > 0);
+            let (mut list, mut weight) =
+                (postings.of(term)?, weight * if spoken.is_some() { NAME_WEIGHT } else { 1.0 });
+            if list.len() == 0 && term.len() > 4 && term.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+                (list, weight) = (postings.starting(term, |_| true)?, weight / 2.0);
+            }
+            let (all, some) = (postings.count as f32, list.len() as f32);
+            matches.words.push((list, weight * (1.0 + (all - some + 0.5) / (some + 0.5)).ln()));
+            matches.spoken.extend(spoken);
+        }
+        let days =
+            |is_wanted: &dyn Fn(Date) -> bool| postings.starting(facet::DAY, |day| day.parse().is_ok_and(is_wanted));
+        if query.within != Days::ALL {
+            matches.limits.push(vec![days(&|day| query.within.has(day))?]);
+            matches.dated.extend(
+                query.terms.is_empty().then(|| days(&|day| query.within.has(day))).transpose()?.map(|list| (list, 1.0)),
+            );
+        }
+        if postings.kind == Kind::Records {
+            let scopes = query.scopes.iter().map(String::as_str).chain([""]);
+            let scopes = scopes.map(|scope| postings.of(&format!("{}{scope}", facet::SCOPE)));
+            matches.limits.extend((!query.scopes.is_empty()).then(|| scopes.collect()).transpose()?);
+            return Ok(matches);
+        }
+        if !query.about.is_empty() {
+            let is_just_after =
+                |day: Date, days: &Days| day > days.last && day.saturating_sub(DAYS_AFTER.days()) <= days.last;
+            matches.dated.push((days(&|day| query.about.iter().any(|days| is_just_after(day, days)))?, 0.7));
+            matches.dated.push((days(&|day| query.about.iter().any(|days| days.has(day)))?, 1.0));
+        }
+        // One word asks for the messages that have it, and no others.
+        let has_context = query.size() > if query.text.trim().contains(' ') { 1.5 } else { 6.0 };
+        Ok(Self { starts: has_context.then(|| postings.of(facet::START)).transpose()?, ..matches })
+    }
+
+    /// Applies speakers, days and limits to the scores of the documents from `first` on. A named day doubles a score.
+    /// Either of the first two is a weak match by itself.
+    fn adjust(&self, first: u32, scores: &mut [f32]) {
+        let range = first..first + scores.len() as u32;
+        let places = |list| List::within(list, range.clone()).map(|(document, _)| (document - first) as usize);
+        self.spoken.iter().flat_map(places).for_each(|at| scores[at] = scores[at] * SPEAKER_BOOST + 0.001);
+        for (list, near) in &self.dated {
+            places(list).for_each(|at| scores[at] = (scores[at] + 0.1 * near) * (1.0 + near));
+        }
+        for lists in &self.limits {
+            let mut kept = vec![0.0; scores.len()];
+            lists.iter().flat_map(places).for_each(|at| kept[at] = scores[at]);
+            scores.copy_from_slice(&kept);
         }
     }
 
-    /// From 0 to 1.
-    fn finish(mut self) -> Vec<f32> {
-        for (ends, bonus) in self.starts.windows(2).zip(self.of_stretch).filter(|(_, bonus)| *bonus > 0.0) {
-            let scores = &mut self.of[ends[0] as usize..ends[1] as usize];
-            scores.iter_mut().for_each(|score| *score += if *score > 0.0 { bonus } else { 0.0 });
+    /// The `most` documents that score best by themselves, and of two equals the newer.
+    fn pool(&self, lists: &[(List, f32)], most: usize) -> Vec<u32> {
+        let (mut heap, mut least, mut scores) = (BinaryHeap::new(), 0.0, [0.0f32; BLOCK as usize]);
+        let all = || lists.iter().chain(&self.dated).map(|(list, _)| list).chain(&self.spoken);
+        for block in (0..self.count.div_ceil(BLOCK)).rev().filter(|block| all().any(|list| list.has_block(*block))) {
+            scores.fill(0.0);
+            for (list, weight) in lists {
+                list.block(block)
+                    .for_each(|(document, strength)| scores[(document % BLOCK) as usize] += weight * strength);
+            }
+            self.adjust(block * BLOCK, &mut scores);
+            // Most runs hold nothing that is good enough, which the processor can see for a whole run at once.
+            for (index, run) in scores.as_chunks::<32>().0.iter().enumerate().rev() {
+                if run.iter().fold(false, |any, score| any | (*score > least)) {
+                    for (at, score) in run.iter().enumerate().rev() {
+                        // Positive numbers sort as their bits do.
+                        heap.extend(
+                            (*score > least)
+                                .then(|| Reverse((score.to_bits(), block * BLOCK + (index * 32 + at) as u32))),
+                        );
+                        if heap.len() > most {
+                            least = heap.pop().map_or(least, |Reverse((bits, _))| f32::from_bits(bits));
+                        }
+                    }
+                }
+            }
         }
-        let most = self.of.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
-        self.of.iter_mut().for_each(|score| *score /= most);
-        self.of
+        heap.into_iter().map(|Reverse((_, document))| document).collect()
     }
-}
 
-fn starts(postings: Postings<'_>) -> rusqlite::Result<Vec<u32>> {
-    let mut starts = vec![0];
-    starts.extend(postings.of(facet::START)?.into_iter().map(|(document, _)| document).chain([postings.count]));
-    starts.sort_unstable();
-    starts.dedup();
-    Ok(starts)
-}
-
-fn score(postings: Postings<'_>, query: &Query, alike: &[Posting]) -> rusqlite::Result<Vec<f32>> {
-    // One word asks for the messages that have it, and no others.
-    let has_context = postings.kind == Kind::Messages
-        && (query.text.trim().contains(' ') || query.size() > 3.5)
-        && query.size() > 1.5;
-    let starts = if has_context { starts(postings)? } else { Vec::new() };
-    let (mut by_words, mut speakers) = (Scores::new(postings.count, starts.clone()), Vec::new());
-    for (term, weight) in &query.terms {
-        let (spoken, mut list) = (postings.of(&format!("{}{term}", facet::SPEAKER))?, postings.of(term)?);
-        let mut weight = weight * if spoken.is_empty() { 1.0 } else { NAME_WEIGHT };
-        if list.is_empty() && term.len() > 4 && term.bytes().all(|byte| byte.is_ascii_alphabetic()) {
-            (list, weight) = (postings.starting(term)?, weight / 2.0);
-        }
-        let (all, some) = (postings.count as f32, list.len() as f32);
-        by_words.add(&list, weight * (1.0 + (all - some + 0.5) / (some + 0.5)).ln());
-        speakers.extend(spoken.into_iter().map(|(document, _)| document as usize));
-    }
-    let mut scores = by_words.finish();
-    if !alike.is_empty() {
-        let mut by_meaning = Scores::new(postings.count, starts);
-        by_meaning.add(alike, 1.0);
-        scores.iter_mut().zip(by_meaning.finish()).for_each(|(score, more)| *score += more);
-    }
-    speakers.sort_unstable();
-    speakers.dedup();
-    speakers.into_iter().for_each(|document| scores[document] = scores[document] * SPEAKER_BOOST + 0.001);
-    weigh_days(postings, query, &mut scores)?;
-    if postings.kind == Kind::Records && !query.scopes.is_empty() {
-        let mut kept = vec![0.0; scores.len()];
-        for scope in query.scopes.iter().map(String::as_str).chain([""]) {
-            let inside = postings.of(&format!("{}{scope}", facet::SCOPE))?;
-            inside.into_iter().for_each(|(document, _)| kept[document as usize] = scores[document as usize]);
-        }
-        scores = kept;
-    }
-    Ok(scores)
-}
-
-/// A day that the query names doubles a score, and is a weak match by itself.
-fn weigh_days(postings: Postings<'_>, query: &Query, scores: &mut [f32]) -> rusqlite::Result<()> {
-    let is_limited = query.within != Days::ALL;
-    if !is_limited && (query.about.is_empty() || postings.kind != Kind::Messages) {
-        return Ok(());
-    }
-    postings.between(facet::DAY, &format!("{}~", facet::DAY), |term, list| {
-        let day = term.trim_start_matches(facet::DAY).parse().unwrap_or(Date::MIN);
-        let nearness = |days: &Days| match day {
-            _ if days.has(day) => 1.0,
-            _ if day > days.last && day.saturating_sub(DAYS_AFTER.days()) <= days.last => 0.7,
-            _ => 0.0,
+    fn stretch(&self, document: u32) -> Range<u32> {
+        let Some(starts) = &self.starts else { return document..document + 1 };
+        let widest = document.saturating_sub(LONGEST_STRETCH)..document + LONGEST_STRETCH;
+        let narrow = |stretch: Range<u32>, (start, _)| {
+            if start <= document { start..stretch.end } else { stretch.start..stretch.end.min(start) }
         };
-        let near = query.about.iter().map(nearness).fold(f32::from(query.terms.is_empty()), f32::max);
-        let factor = if query.within.has(day) { 1.0 + near } else { 0.0 };
-        if factor != 1.0 {
-            list.for_each(|(document, _)| {
-                scores[document as usize] = (scores[document as usize] + 0.1 * near) * factor
-            });
+        starts.within(widest.clone()).fold(widest, narrow)
+    }
+
+    /// At least `most` if there are that many, the best first.
+    fn rank(&self, most: usize) -> Vec<(u32, f32)> {
+        let pooled = [&self.words, &self.meaning].into_iter().flat_map(|lists| self.pool(lists, most));
+        let mut stretches: Vec<_> = pooled.map(|document| self.stretch(document)).collect();
+        stretches.sort_unstable_by_key(|stretch| stretch.start);
+        stretches.dedup();
+        let [words, meaning] = [&self.words, &self.meaning].map(|lists| {
+            let scores: Vec<_> = stretches.iter().flat_map(|stretch| in_context(lists, stretch)).collect();
+            let highest = scores.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+            scores.into_iter().map(move |score| score / highest)
+        });
+        let (mut fused, mut ranked) = (words.zip(meaning).map(|(words, meaning)| words + meaning), Vec::new());
+        for stretch in stretches {
+            let mut scores: Vec<_> = fused.by_ref().take(stretch.len()).collect();
+            self.adjust(stretch.start, &mut scores);
+            ranked.extend(stretch.zip(scores).filter(|(_, score)| *score > 0.0));
         }
-    })
+        ranked.sort_unstable_by_key(|(document, score)| Reverse((score.to_bits(), *document)));
+        ranked
+    }
 }
 
-/// The best `most` documents, the best first, and the newer of two equals.
-fn best(scores: &[f32], most: usize) -> Vec<u32> {
-    let (mut heap, mut least) = (BinaryHeap::new(), 0.0);
-    for (document, score) in scores.iter().enumerate().rev() {
-        if *score > least {
-            // Positive numbers sort as their bits do.
-            heap.push(Reverse((score.to_bits(), document as u32)));
-            if heap.len() > most {
-                least = heap.pop().map_or(least, |Reverse((bits, _))| f32::from_bits(bits));
-            }
+/// The score of each document in a stretch.
+fn in_context(lists: &[(List, f32)], stretch: &Range<u32>) -> Vec<f32> {
+    // `near` has two spare places at each end.
+    let (mut scores, mut near, mut bonus) = (vec![0.0; stretch.len()], vec![0.0f32; stretch.len() + REACH.len()], 0.0);
+    for (list, weight) in lists {
+        near.fill(0.0);
+        for (document, strength) in list.within(stretch.clone()) {
+            let reached = near[(document - stretch.start) as usize..].iter_mut().zip(REACH);
+            reached.for_each(|(near, share)| *near = near.max(share * strength));
         }
+        scores.iter_mut().zip(&near[2..]).for_each(|(score, near)| *score += weight * near);
+        bonus += weight * STRETCH * near.iter().copied().fold(0.0, f32::max);
     }
-    heap.into_sorted_vec().into_iter().map(|Reverse((_, document))| document).collect()
+    scores.iter_mut().filter(|score| **score > 0.0).for_each(|score| *score += bonus);
+    scores
 }
 
 impl Search {
@@ -180,25 +208,36 @@ impl Search {
         self.with(|db| {
             self.catch_up(db, kind)?;
             let _snapshot = rusqlite::Transaction::new_unchecked(db, rusqlite::TransactionBehavior::Deferred)?;
-            let postings = Postings { db, kind, count: super::indexing::Mark::read(db, kind)?.documents };
+            let mark = Mark::read(db, kind)?;
+            let postings = Postings { db, kind, count: mark.documents };
             let (alike, least) =
                 query.meaning.as_ref().map(|meaning| meaning.alike(postings)).transpose()?.unwrap_or_default();
-            let scores = score(postings, query, &alike)?;
+            let highest = alike.iter().fold(0.0, |most: f32, (_, likeness)| most.max(*likeness));
+            let meaning =
+                vec![(alike.iter().map(|(document, likeness)| (*document, likeness / highest)).collect(), 1.0)];
+            let matches = Matches { meaning, ..Matches::gather(postings, query, mark.has_speakers)? };
             let mut source = db.prepare_cached("SELECT source FROM documents WHERE kind = ? AND number = ?")?;
-            let (mut taken, mut seen) = (Vec::new(), 0);
+            let (mut taken, mut seen) = (Vec::new(), HashSet::new());
             // A second round is for when many are passed over, as the old versions of a record are.
-            for most in [limit.saturating_mul(SPARE), limit.saturating_add(2000)] {
-                let round = if taken.len() < limit { best(&scores, most) } else { Vec::new() };
-                for document in round.iter().skip(seen) {
-                    if taken.len() < limit
-                        && let Some(source) = source.query_one(params![kind, document], |row| row.get(0)).optional()?
-                    {
-                        let at = alike.binary_search_by_key(document, |(other, _)| *other);
-                        let likeness = at.map_or(0.0, |at| alike[at].1 + least);
-                        taken.extend(take(Found { source, score: scores[*document as usize], likeness })?);
+            for most in [limit.max(10).saturating_mul(POOL), limit.saturating_add(300)] {
+                let ranked = matches.rank(most);
+                for (document, score) in ranked.iter().filter(|(document, _)| seen.insert(*document)) {
+                    let Some(source) = source.query_one(params![kind, document], |row| row.get(0)).optional()? else {
+                        continue;
+                    };
+                    let at = alike.binary_search_by_key(document, |(other, _)| *other);
+                    taken.extend(take(Found {
+                        source,
+                        score: *score,
+                        likeness: at.map_or(0.0, |at| alike[at].1 + least),
+                    })?);
+                    if taken.len() >= limit {
+                        return Ok(taken);
                     }
                 }
-                seen = round.len();
+                if ranked.len() < most {
+                    break;
+                }
             }
             Ok(taken)
         })
