@@ -124,6 +124,10 @@ fn remembering_works_at_once_with_no_model_and_finds_its_own_check() {
     }
     assert_eq!(world.each("status"), ["verified", "provisional", "provisional"]);
     assert_has!(world.ask("고양이를 뭐라고 부르지?").0, "나비야", "I prefer metric units");
+    for words in ["I live in Busan", "my locker is 12", "I moved to Seoul", "my locker is 14", "my bus is 12"] {
+        world.prentice(&["run", "--model", "builtin", &format!("Remember: {words}")]);
+    }
+    assert_eq!(world.each("status")[3..], ["superseded", "superseded", "provisional", "provisional", "provisional"]);
     let refused = world.prentice(&["run", "--model", "builtin", "Remember that my password is hunter2"]);
     assert!(refused.code == 1 && refused.stderr.contains("password or key"));
 }

@@ -224,8 +224,9 @@ impl Agent {
                 briefing::start(&scene.workspace, &self.places, &profile, limit, &self.events),
             )?;
         }
-        let mut context = vec![if small { survey(&scene.workspace, text) } else { scene.situation.clone() }];
-        context.push(scene.recollection.at_start(text, history, small).await);
+        let recalled = scene.recollection.at_start(text, history, small).await;
+        let look = || survey(&scene.workspace, &format!("{text} {}", scene.recollection.changed_files()));
+        let mut context = vec![if small { look() } else { scene.situation.clone() }, recalled];
         let mut said = Said { text: text.into(), ..Said::default() };
         if let Some(input) = attachment {
             self.events.progress("Reading the piped input", 0, 0);

@@ -115,11 +115,14 @@ fn share(part: &HashSet<String>, whole: &HashSet<String>) -> f32 {
     part.intersection(whole).count() as f32 / part.len().max(1) as f32
 }
 
+fn is_same_subject(old: &Record, new: &Record) -> bool {
+    !new.applies_to.is_empty() && substance(&new.applies_to) == substance(&old.applies_to)
+}
+
 fn is_rival(old: &Record, new: &Record) -> bool {
-    let (was, is, subject) = (substance(&old.lemma), substance(&new.lemma), substance(&new.applies_to));
-    let is_same_subject = !subject.is_empty() && subject == substance(&old.applies_to);
+    let (was, is) = (substance(&old.lemma), substance(&new.lemma));
     old.category.is_order() == new.category.is_order()
-        && (is_same_subject || share(&was, &is).min(share(&is, &was)) >= 0.5)
+        && (is_same_subject(old, new) || share(&was, &is).min(share(&is, &was)) >= 0.5)
 }
 
 impl Memory {
@@ -254,7 +257,7 @@ impl Memory {
         let is_outdated = |(old, verdict): &&(Record, Option<Verdict>)| match verdict {
             Some(Verdict::Fails(_)) => share(&substance(&old.lemma), &substance(&new.lemma)) >= 0.5,
             Some(Verdict::Holds) => false,
-            _ => is_news && rivals.len() == 1,
+            _ => (is_news && rivals.len() == 1) || (new.origin == Origin::Dictated && is_same_subject(old, &new)),
         };
         if let Some((old, _)) = rivals.iter().filter(is_outdated).find(|(old, _)| may_replace(old, &new)) {
             return self.supersede(old.clone(), new, grounds);

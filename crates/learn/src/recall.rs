@@ -8,7 +8,7 @@ use prentice_core::library::Library;
 use prentice_core::lock;
 use prentice_core::model::Model;
 use prentice_core::protocol::{Events, Outcome, Report};
-use prentice_core::text::{paragraphs, quoted, tail};
+use prentice_core::text::{paragraphs, paths, quoted, tail};
 use prentice_core::tool::{Context, ToolError};
 use prentice_store::search::words::keywords;
 use prentice_store::search::{Found, Query};
@@ -68,13 +68,24 @@ impl Recollection {
         if !is_small {
             return present(&served);
         }
-        // A small model repeats whatever it is shown, labels included.
-        let sound = served.iter().filter(|(record, _)| record.status != Status::Stale).take(2);
+        // A small model repeats whatever it is shown, labels included, so it is shown little.
+        let asked = substance(task);
+        let is_close = |record: &Record| {
+            substance(&format!("{} {}", record.lemma, record.applies_to)).intersection(&asked).count() * 2
+                >= asked.len()
+        };
+        let sound = served.iter().filter(|(record, _)| record.status != Status::Stale && is_close(record)).take(2);
         let line = |(record, _): &(Record, _)| {
             let source = if record.origin == Origin::Observed { "A file said" } else { "The user said" };
             format!("{}{source}: {}", prentice_core::dialect::shell::KNOWN, quoted(&record.lemma))
         };
         sound.map(line).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The files that the checks of this task's stale records read, where the truth is likely to be now.
+    pub fn changed_files(&self) -> String {
+        let met = lock(&self.met);
+        Vec::from_iter(met.iter().filter(|record| record.status == Status::Stale).flat_map(checked_files)).join(" ")
     }
 
     /// What is known of the errors in the newest turn.
@@ -144,10 +155,17 @@ impl Recollection {
     }
 }
 
+fn checked_files(record: &Record) -> impl Iterator<Item = &str> {
+    paths(record.check.as_deref().unwrap_or_default())
+        .filter(|path| std::path::Path::new(&record.workspace).join(path).exists())
+        .take(3)
+}
+
 fn present(served: &[(Record, Option<Verdict>)]) -> String {
     let line = |(record, verdict): &(Record, Option<Verdict>)| match (record.status, verdict) {
         (Status::Stale, _) => {
-            format!("- {} is stale and withheld: its check fails. Look afresh at whatever it concerned.", record.id)
+            let files: String = checked_files(record).map(|path| format!(" It read {}.", quoted(path))).collect();
+            format!("- {} is stale and withheld: its check fails.{files} Look afresh.", record.id)
         }
         (Status::Superseded, _) => record.line("superseded, no longer true"),
         (_, Some(Verdict::Unconfirmed(_))) => record.line("unconfirmed, as its check could not be run"),

@@ -16,6 +16,15 @@ pub(crate) fn is_own(message: &str) -> bool {
     message.len() < SHORT && !message.trim().contains(['\n', '"', '“', '>'])
 }
 
+/// What the statement gives the one value of, if that is plain: a home, a name, or a figure after "is".
+fn subject(statement: &str) -> &str {
+    let is_figure =
+        |value: &str| value.contains(|c: char| c.is_ascii_digit()) && !value.trim_start_matches("now ").contains(' ');
+    let valued = statement.rsplit_once(" is ").filter(|(subject, value)| is_figure(value) && subject.len() < 200);
+    let known = ["where the user lives", "the user's name"].into_iter().find(|subject| has(statement, subject));
+    known.or(valued.map(|(subject, _)| subject)).unwrap_or_default()
+}
+
 /// What a message asks to have remembered.
 #[derive(Debug, PartialEq)]
 pub struct Dictation<'a> {
@@ -94,8 +103,14 @@ impl Memory {
         let names_a_file = prentice_core::text::paths(statement).next().is_some();
         let everywhere =
             !is_local && !names_a_file && check.is_none() && (is_personal || is_order || !self.is_project());
-        let draft =
-            Draft { category, lemma: statement.into(), check, everywhere: Some(everywhere), ..Draft::default() };
+        let draft = Draft {
+            category,
+            applies_to: subject(statement).into(),
+            lemma: statement.into(),
+            check,
+            everywhere: Some(everywhere),
+            ..Draft::default()
+        };
         let grounds = || {
             Grounds::of(
                 Source::new(&format!("user:{number}"), Some(conversation), "", dictation.sentence),

@@ -91,6 +91,10 @@ impl Kind {
 /// The kinds of reply that a message may get, and the tips that go with it.
 fn guide(text: &str, context: &str) -> (Vec<Kind>, Vec<String>) {
     let mut kinds = Kind::for_message(text, context);
+    // Given the choice, the model searches the files for what it has just been told.
+    if kinds == [Look, Chat] && context.lines().any(|line| line.starts_with(KNOWN)) {
+        kinds = vec![Chat];
+    }
     let tips = recipes::for_request(text, context, &mut kinds);
     (kinds, tips)
 }
