@@ -14,7 +14,7 @@ use prentice_core::text::{count, one_line};
 use serde_json::json;
 
 use crate::arguments::{Fields, MemoryAction};
-use crate::print::{dim, faint, inert, print, print_json, tell};
+use crate::print::{dim, faint, hang, inert, print, print_json, tell};
 use crate::reports::list;
 use crate::watcher::Watcher;
 
@@ -44,8 +44,8 @@ pub async fn memory(agent: &Agent, action: Option<MemoryAction>, watcher: Watche
         }
         MemoryAction::Accept { id } => written("Accepted", agent.memory()?.settle(&id, true).await?),
         MemoryAction::Decline { id } => written("Declined", agent.memory()?.settle(&id, false).await?),
-        MemoryAction::Forget { ids } => list(&watcher.until(agent.memory()?.forget(&ids))?, json, "", |id| {
-            format!("Erased {id}, and its words in every conversation.")
+        MemoryAction::Forget { ids } => list(&watcher.until(agent.forget(&ids).await)?, json, "", |id| {
+            format!("Erased {id}. `prentice search` shows whether a conversation still retells it.")
         }),
         MemoryAction::Check { ids } => check(watcher.until(agent.check_memory(&ids).await)?, json),
         MemoryAction::Log { id, limit } => log(&agent.memory()?.log(id.as_deref(), limit)?, json),
@@ -85,18 +85,14 @@ fn records(memory: &Memory, all: bool, json: bool) -> Result<ExitCode> {
         records.sort_by_cached_key(|record| (memory.holds_here(record), record.scope().map(String::from)));
     }
     let line = |record: &Record| {
-        let mark = if record.proposal.is_some() {
-            style("  (a change is proposed)").cyan().to_string()
-        } else {
-            String::new()
-        };
-        format!(
-            "  {}  {}  {}  {}{mark}",
+        let mark = if record.proposal.is_some() { " (a change is proposed)" } else { "" };
+        let lead = format!(
+            "  {}  {}  {}  ",
             record.id,
             status(record.status),
-            faint(&format!("{:<10}", record.category.to_string())),
-            inert(&record.lemma)
-        )
+            faint(&format!("{:<10}", record.category.to_string()))
+        );
+        hang(&lead, &format!("{}{mark}", record.lemma))
     };
     if json || records.is_empty() {
         return list(
@@ -144,9 +140,7 @@ fn show(memory: &Memory, id: &str, json: bool) -> Result<ExitCode> {
         ("Newer", record.superseded_by.clone()),
         ("Proposed", proposal),
     ] {
-        text.iter().for_each(|text| {
-            print(&format!("{}{}", faint(&format!("{label:<10}")), inert(text).replace('\n', "\n          ")))
-        });
+        text.iter().for_each(|text| print(&hang(&faint(&format!("{label:<10}")), text)));
     }
     print(&format!("\n{}", style("Evidence").bold()));
     for source in &record.provenance {
@@ -185,10 +179,7 @@ fn check(checked: Vec<(Record, Verdict)>, json: bool) -> Result<ExitCode> {
 
 fn log(changes: &[Change], json: bool) -> Result<ExitCode> {
     list(changes, json, "Memory has not changed yet.", |Change { change, time, actor, action, id, lemma }| {
-        format!(
-            "{change:>4}  {}  {id}  {action:<11}  {}",
-            faint(&format!("{}  {actor:<7}", day(*time))),
-            inert(&one_line(lemma, 24))
-        )
+        let lead = format!("{change:>4}  {}  {id}  {action:<11}  ", faint(&format!("{}  {actor:<7}", day(*time))));
+        hang(&lead, &one_line(lemma, 24))
     })
 }

@@ -58,3 +58,16 @@ pub fn coloured_diff(text: &str) -> String {
 pub fn faint(text: &str) -> String {
     style(inert(text)).dim().to_string()
 }
+
+/// `text` after `lead`, wrapped to a terminal under its own start, or below `lead` if there is little room beside it.
+pub fn hang(lead: &str, text: &str) -> String {
+    let (text, indent) = (inert(text), console::measure_text_width(lead));
+    let Some((_, width)) = console::Term::stdout().size_checked() else {
+        return format!("{lead}{}", text.replace('\n', &format!("\n{:indent$}", "")));
+    };
+    let (width, is_beside) = (usize::from(width), usize::from(width) >= indent + 30);
+    let margin = " ".repeat(if is_beside { indent } else { 4 });
+    let wrapped =
+        textwrap::fill(&text, textwrap::Options::new(width).initial_indent(&margin).subsequent_indent(&margin));
+    if is_beside { format!("{lead}{}", wrapped.trim_start()) } else { format!("{}\n{wrapped}", lead.trim_end()) }
+}

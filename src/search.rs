@@ -15,7 +15,7 @@ use prentice_core::text::{count, decode, one_line};
 use serde::Serialize;
 
 use crate::arguments::{ConversationAction, Place, Search};
-use crate::print::{complain, faint, inert, print, print_json, tell};
+use crate::print::{complain, faint, hang, inert, print, print_json, tell};
 use crate::reports::list;
 use crate::watcher::Watcher;
 
@@ -62,14 +62,14 @@ pub async fn search(agent: &Agent, arguments: Search, watcher: Watcher, json: bo
     }
     list(&answer.hits, false, "Nothing was found.", |hit| {
         let (id, about, found) = match hit {
-            Hit::Record { id, text, status } => (id, format!("memory, {status}"), text),
+            Hit::Record { id, text, status, .. } => (id, format!("memory, {status}"), text),
             Hit::Message(message) => (
                 &message.id,
                 format!("{}, {}, in {}", one_line(message.speaker(), 10), day(message.time), message.conversation),
                 &message.text,
             ),
         };
-        format!("{}  {}\n  {}", style(inert(id)).bold(), faint(&about), inert(&excerpt(found, &text, 60)))
+        format!("{}  {}\n{}", style(inert(id)).bold(), faint(&about), hang("  ", &excerpt(found, &text, 60)))
     })
 }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-use crate::support::everyday::{Llama, tasks};
+use crate::support::everyday::{Llama, peers, tasks};
 use crate::support::*;
 
 const SIZE: usize = 60_000_000;
@@ -77,6 +77,41 @@ fn assert_counts_lines(url: Option<&str>) {
 #[ignore = "needs .ci/peers"]
 fn the_built_in_model_counts_lines() {
     assert_counts_lines(None);
+}
+
+#[test]
+#[ignore = "needs .ci/peers"]
+fn the_built_in_model_uses_a_fact_until_it_goes_stale() {
+    let world = World::learner();
+    let answer = |task| {
+        let mut command =
+            world.command(&["run", "--json", "--model", "builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct", task]);
+        Run::of(command.env("HF_HOME", peers().join("huggingface"))).result()
+    };
+    answer("Remember that the staging port in app.conf is 8443");
+    assert_has!(answer("What is the staging port?"), "8443", r#""steps":0"#);
+    world.write("app.conf", "port = 9000\n");
+    assert_has!(answer("What is the staging port?")["answer"], "9000");
+    assert_eq!(world.each("status"), ["stale"]);
+}
+
+#[test]
+#[ignore = "needs .ci/peers"]
+fn the_built_in_embeddings_recall_by_meaning_and_leave_out_the_unrelated() {
+    let records = ["My dog is called Rex", "The invoices are kept in the blue drawer", "배포는 금요일에만 합니다"];
+    for (model, task, wanted) in
+        [("builtin", "What did I name my puppy?", "Rex"), ("multilingual", "청구서 어디 있지?", "drawer")]
+    {
+        let world = World::learner();
+        records.iter().for_each(|lemma| drop(world.add(&[lemma])));
+        world.configure(&format!("search.embeddings = '{model}'"), "");
+        let run = |arguments: &[&str]| Run::of(world.command(arguments).env("HF_HOME", peers().join("huggingface")));
+        assert_has!(run(&["index"]).stdout, "Embedded 3");
+        world.server.script([]);
+        let recalled = run(&["run", "--json", task]).texts("memory");
+        assert!(recalled.len() == 1 && recalled[0].contains(wanted), "{model}: {recalled:?}");
+        assert_eq!(run(&["run", "--json", "Refactor the parser"]).texts("memory"), [""; 0]);
+    }
 }
 
 #[test]

@@ -54,6 +54,17 @@ fn a_stale_fact_goes_to_the_curator_and_its_successor_can_be_reverted() {
 }
 
 #[test]
+fn a_revert_never_discards_a_later_edit() {
+    let world = World::new();
+    let id = world.add(&["The VPN is blue"]);
+    world.json(&["memory", "edit", &id, "--applies-to", "travel"]);
+    world.json(&["memory", "edit", &id, "The VPN is green"]);
+    assert_has!(world.prentice(&["memory", "revert", "2"]).stderr, "revert change 3 first");
+    ["3", "2"].iter().for_each(|change| drop(world.json(&["memory", "revert", change])));
+    assert_eq!([world.each("lemma"), world.each("applies_to")], [["The VPN is blue"], [""]]);
+}
+
+#[test]
 fn memory_check_queues_what_went_stale() {
     let (world, id) = with_port();
     world.shell("rm app.conf");
@@ -124,10 +135,19 @@ fn remembering_works_at_once_with_no_model_and_finds_its_own_check() {
     }
     assert_eq!(world.each("status"), ["verified", "provisional", "provisional"]);
     assert_has!(world.ask("고양이를 뭐라고 부르지?").0, "나비야", "I prefer metric units");
-    for words in ["I live in Busan", "my locker is 12", "I moved to Seoul", "my locker is 14", "my bus is 12"] {
+    for words in [
+        "I live in Busan",
+        "my locker is 12",
+        "I like coffee",
+        "I moved to Postgres",
+        "I moved to Seoul",
+        "my locker is 14",
+        "I don't like coffee",
+        "the prod workers in app.conf are 8443",
+    ] {
         world.prentice(&["run", "--model", "builtin", &format!("Remember: {words}")]);
     }
-    assert_eq!(world.each("status")[3..], ["superseded", "superseded", "provisional", "provisional", "provisional"]);
+    assert_eq!(world.each("status")[3..], [&["superseded"; 3][..], &["provisional"; 5]].concat());
     let refused = world.prentice(&["run", "--model", "builtin", "Remember that my password is hunter2"]);
     assert!(refused.code == 1 && refused.stderr.contains("password or key"));
 }
@@ -150,11 +170,12 @@ fn the_profile_is_thirty_lines_at_most_and_frozen_and_the_rest_is_still_found() 
 #[test]
 fn forgetting_one_short_record_leaves_all_others_alone() {
     let world = World::learner();
-    let ids = ["x", "x marks the box", "xylophone"].map(|lemma| world.add(&[lemma]));
-    world.task(&[], [bash("echo x")]);
-    world.json(&["memory", "forget", &ids[0]]);
-    assert_eq!(world.each("lemma"), ["x marks the box", "xylophone"]);
-    assert_has!(world.prentice(&["conversations", "show"]).stdout, "echo x");
+    let ids = ["x", "It is set to 18", "x marks the box", "It is set to -18", "It was set to 18"]
+        .map(|lemma| world.add(&[lemma]));
+    world.task(&[], [bash("echo x; echo It is set to 180")]);
+    world.json(&["memory", "forget", &ids[0], &ids[1]]);
+    assert_eq!(world.each("lemma"), ["x marks the box", "It is set to -18", "It was set to 18"]);
+    assert_has!(world.prentice(&["conversations", "show"]).stdout, "echo x; echo It is set to 180");
     assert_has!(world.prentice(&["memory", "revert", &ids[0]]).stderr, "was forgotten");
 }
 
@@ -169,7 +190,7 @@ fn forget_leaves_no_byte_of_a_record_anywhere() {
         vec![
             call("recall", json!({ "query": "locker" })),
             call("recall", json!({ "id": id })),
-            say("Your locker is zanzibar77."),
+            say("It is zanzibar77."),
         ],
         Vec::new(),
         Vec::new(),
@@ -195,4 +216,7 @@ fn markdown_carries_memory_to_another_home_and_a_bad_line_is_named() {
     }
     assert_eq!(world.each("status"), ["provisional", "verified"]);
     assert_eq!(world.each("origin"), ["imported", "observed"]);
+    world.shell("rm ~/.prentice/*.db* app.conf");
+    world.prentice(&["memory", "import", "memory.md"]);
+    assert_eq!(world.each("status"), ["provisional", "stale"]);
 }

@@ -112,9 +112,8 @@ impl Agent {
         let memory = self.memory()?;
         let found =
             ids.iter().map(|id| self.conversation(&memory.store, Which::Id(id.clone()))).collect::<Result<Vec<_>>>()?;
-        for conversation in &found {
-            self.places.claim(&conversation.id)?;
-        }
+        let _claims =
+            found.iter().map(|conversation| self.places.claim(&conversation.id)).collect::<Result<Vec<_>>>()?;
         memory.search.delete_conversations(&found)?;
         found.iter().for_each(|conversation| drop(std::fs::remove_dir_all(self.places.outputs(&conversation.id))));
         Ok(())
@@ -133,6 +132,12 @@ impl Agent {
             read += length;
             match line.trim_ascii() {
                 [] => {}
+                [b'[', ..] | [b'{'] if imported.added + imported.known + batch.len() == 0 => {
+                    return Err(Error::Failed(format!(
+                        "{} is one JSON value. Write one conversation on each line, as `jq -c '.[]'` does.",
+                        path.display()
+                    )));
+                }
                 _ if length as u64 == LONGEST_LINE => {
                     reader.skip_until(b'\n').map_err(cannot("read", path))?;
                     imported.refused.push(format!("line {number}: it is over {} MB", LONGEST_LINE >> 20));

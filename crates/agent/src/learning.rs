@@ -44,6 +44,10 @@ impl Agent {
         Ok(file)
     }
 
+    pub(crate) async fn learning_turn(&self) -> Result<File> {
+        self.take_turn("learning", "Waiting for the learning that runs in the background").await
+    }
+
     /// Held for as long as a task runs, which is how the learner knows of it.
     pub(crate) fn announce_task(&self) -> Result<File> {
         self.lock_file("task").inspect(|file| drop(file.lock_shared()))
@@ -102,8 +106,9 @@ impl Agent {
     /// Learns all that is waiting, and gives what came of it and of earlier learning in the background.
     pub async fn learn(&self, cancel: &CancellationToken) -> Result<Vec<String>> {
         let store = self.store()?;
-        let turn = self.take_turn("learning", "Waiting for the learning that runs in the background");
-        let Some(_turn) = cancel.run_until_cancelled(turn).await.transpose()? else { return Ok(Vec::new()) };
+        let Some(_turn) = cancel.run_until_cancelled(self.learning_turn()).await.transpose()? else {
+            return Ok(Vec::new());
+        };
         let is_waiting = store.queued(0)?.is_some();
         self.work_through(&store, cancel, false).await?;
         let none = match (is_waiting, cancel.is_cancelled()) {
@@ -122,7 +127,7 @@ impl Agent {
         if next.try_lock().is_err() {
             return Ok(());
         }
-        let (store, turn) = (self.store()?, self.take_turn("learning", "").await?);
+        let (store, turn) = (self.store()?, self.learning_turn().await?);
         drop(next);
         let work = async {
             if self.settings()?.learning.when != Learn::Off {
@@ -160,12 +165,11 @@ impl Agent {
             learned.news().iter().try_for_each(|text| store.add_news(text))?;
             let source =
                 queued.conversation.as_ref().map_or("a review".into(), |found| format!("conversation {}", found.id));
+            let is_cut_short =
+                left < settings.learning.daily_tokens && store.spent_today(ROLES)? >= settings.learning.daily_tokens;
             match learned.setback {
-                // Being cancelled, or running into the day's budget, is not the lesson's fault.
-                Some(report)
-                    if report.outcome == Outcome::Cancelled
-                        || store.spent_today(ROLES)? >= settings.learning.daily_tokens =>
-                {
+                // Being cancelled, or getting only the rest of the day's budget, is not the lesson's fault.
+                Some(report) if report.outcome == Outcome::Cancelled || is_cut_short => {
                     queued.tries -= 1;
                     store.requeue(&queued)?;
                     continue;

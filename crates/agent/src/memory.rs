@@ -25,7 +25,7 @@ const LARGEST_NOTES: u64 = 64 << 20;
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Hit {
     Message(Message),
-    Record { id: String, text: String, status: Status },
+    Record { id: String, text: String, status: Status, likeness: f32 },
 }
 
 #[derive(Serialize)]
@@ -53,8 +53,12 @@ pub async fn search(memory: &Memory, query: Query, kinds: &[Kind], limit: usize)
     };
     let records =
         memory.find(&query, of(Kind::Records).min(limit.div_ceil(2).max(limit - messages.len())), |_, _| true)?;
-    let records =
-        records.into_iter().map(|(record, _)| Hit::Record { id: record.id, text: record.lemma, status: record.status });
+    let records = records.into_iter().map(|(record, found)| Hit::Record {
+        id: record.id,
+        text: record.lemma,
+        status: record.status,
+        likeness: found.likeness,
+    });
     Ok(records.chain(messages.into_iter().map(Hit::Message)).take(limit).collect())
 }
 
@@ -95,6 +99,12 @@ impl Agent {
         Ok(checked.into_iter().filter_map(|(record, verdict)| Some((record, verdict?))).collect())
     }
 
+    /// Learning that is under way has the words in hand, and could write them again.
+    pub async fn forget(&self, ids: &[String]) -> Result<Vec<String>> {
+        let _turn = self.learning_turn().await?;
+        Ok(self.memory()?.forget(ids)?)
+    }
+
     /// Takes in what it can of a Markdown file.
     pub async fn import_memory(&self, path: &Path) -> Result<Imported> {
         let read = || {
@@ -104,8 +114,10 @@ impl Agent {
             }
             std::io::read_to_string(prentice_tools::text_reader(file))
         };
-        let (listed, memory) = (markdown::read(&read().map_err(cannot("read", path))?), self.memory()?);
-        let mut imported = Imported::default();
+        let ((listed, skipped), memory) = (markdown::read(&read().map_err(cannot("read", path))?), self.memory()?);
+        let refused =
+            skipped.iter().map(|line| format!("line {line}: a code block, table or to-do is no statement")).collect();
+        let mut imported = Imported { refused, ..Imported::default() };
         for (done, one) in listed.iter().enumerate() {
             if done % 100 == 99 {
                 self.events.progress("Importing", done, listed.len());

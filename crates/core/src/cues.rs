@@ -21,12 +21,21 @@ fn is_unspaced(phrase: &str) -> bool {
     phrase.chars().any(|c| c >= '\u{2e80}')
 }
 
-/// Each with its closing mark. A full stop inside a word, as in a file's name, ends nothing.
+/// Each with its closing mark. A full stop inside a word or after an abbreviation ends nothing.
 pub fn sentences(text: &str) -> impl Iterator<Item = &str> {
-    let mut after_stop = false;
+    let mut word = String::new();
     let ends = move |c: char| {
-        let is_end = matches!(c, '\n' | '。' | '！' | '？') || (after_stop && c == ' ');
-        after_stop = matches!(c, '.' | '!' | '?');
+        let is_short = || {
+            ["Dr.", "Mr.", "Mrs.", "Ms.", "Prof.", "St.", "vs.", "a.m.", "p.m.", "e.g.", "i.e."]
+                .contains(&word.as_str())
+        };
+        let is_end =
+            matches!(c, '\n' | '。' | '！' | '？') || (c == ' ' && word.ends_with(['.', '!', '?']) && !is_short());
+        if c.is_whitespace() {
+            word.clear()
+        } else {
+            word.push(c)
+        }
         is_end
     };
     text.split_inclusive(ends).map(str::trim).filter(|sentence| !sentence.is_empty())
@@ -45,13 +54,11 @@ pub fn has(text: &str, name: &str) -> bool {
 
 /// What follows the longest phrase of `name` that `sentence` begins with.
 pub fn after<'a>(sentence: &'a str, name: &str) -> Option<&'a str> {
-    let splits = sentence.char_indices().take(40).map(|(at, _)| sentence.split_at(at));
-    let is_phrase = |(start, rest): &(&str, &str)| {
-        (is_unspaced(start) || !rest.starts_with(is_in_word))
-            && is_listed(start, name)
-            && !start.starts_with(['"', '>'])
-    };
-    let rest = splits.filter(is_phrase).last()?.1;
+    let splits =
+        sentence.char_indices().map(|(at, _)| at).chain([sentence.len()]).take(40).map(|at| sentence.split_at(at));
+    let is_spaced = |c: char| is_in_word(c) && !('\u{2e80}'..'가').contains(&c);
+    let is_whole = |start: &str, rest: &str| !(start.ends_with(is_spaced) && rest.starts_with(is_spaced));
+    let rest = splits.filter(|(start, rest)| is_whole(start, rest) && is_listed(start, name)).last()?.1;
     Some(rest.trim_start_matches([' ', ':', ',', '：', '，', '、']))
 }
 
@@ -60,7 +67,7 @@ pub fn before<'a>(sentence: &'a str, name: &str) -> Option<&'a str> {
     let splits = sentence.char_indices().rev().take(40).map(|(at, _)| sentence.split_at(at));
     let is_apart = |start: &str, end: &str| is_unspaced(end) || start.trim_end().ends_with([',', ';', '—', '-']);
     let start = splits.filter(|(start, end)| is_apart(start, end) && is_listed(end, name)).last()?.0;
-    Some(start.trim_end_matches([' ', ',', ';', '—', '-', '、']))
+    Some(start.trim_end_matches([' ', ',', ';', '—', '-', '、', '，']))
 }
 
 fn is_listed(text: &str, name: &str) -> bool {
@@ -81,9 +88,9 @@ mod tests {
 
     #[test]
     fn the_longest_phrase_is_taken_off_either_end() {
-        assert_eq!(after("Please remember that: I like tea.", "remember-before"), Some("I like tea."));
-        assert_eq!(after("Remembering is hard", "remember-before"), None);
-        assert_eq!(after("请记住我住在北京", "remember-before"), Some("我住在北京"));
+        assert_eq!(after("Remember that: I like tea.", "remember-before"), Some("I like tea."));
+        assert_eq!(after("Remembering is hard", "remember-bare"), None);
+        assert_eq!(after("记住我住在北京", "remember-bare"), Some("我住在北京"));
         assert_eq!(before("나는 부산에 산다는 걸 기억해 줘.", "remember-after"), Some("나는 부산에 산다는 걸"));
         assert_eq!(before("I can't remember that.", "remember-after"), None);
     }

@@ -3,6 +3,7 @@
 use std::io::Read;
 use std::path::Path;
 
+use prentice_core::cues::has;
 use prentice_core::environment::Opened;
 use prentice_core::text::paths;
 use prentice_store::search::words::keywords;
@@ -20,36 +21,41 @@ fn shell_quote(text: &str) -> String {
 }
 
 impl Memory {
-    /// In the files that it names, most of a line's words must be the statement's; in the workspace's other files, all.
+    /// Of the settings in the files that it names, or else in the workspace's top folder, the one whose name it
+    /// says most of must have the value that it says.
     pub(crate) fn anchor(&self, statement: &str) -> Option<String> {
         let named: Vec<String> = paths(statement).filter(|path| self.text_of(path).is_some()).map(Into::into).collect();
         let said = keywords(&named.iter().fold(statement.to_owned(), |text, path| text.replace(path, " ")));
-        let (least_share, files) = match self.prober.open(&self.workspace) {
-            Some(Opened::Folder(names)) if named.is_empty() => (1.0, names),
-            _ => (0.6, named),
+        let files = match self.prober.open(&self.workspace) {
+            Some(Opened::Folder(names)) if named.is_empty() => names,
+            _ => named,
         };
-        let has_digit = |word: &&String| word.contains(|c: char| c.is_ascii_digit());
-        let mut fitting = Vec::new();
+        let mut settings = Vec::new();
         for (file, text) in files.iter().take(MOST_FILES).filter_map(|file| Some((file, self.text_of(file)?))) {
-            for line in text.split('\n').filter(|line| line.len() <= LONGEST_LINE) {
+            for line in text
+                .split('\n')
+                .filter(|line| line.len() <= LONGEST_LINE && !line.trim_start().starts_with(['#', ';', '/']))
+            {
+                let Some((name, value)) = line.split_once(['=', ':']) else { continue };
                 // A compound such as max_retries is said as its parts.
-                let (words, whole) = (keywords(&line.replace(['_', '-'], " ")), keywords(line));
-                let shared = words.intersection(&said).count();
-                let has_figures = said.iter().filter(has_digit).all(|figure| whole.contains(figure));
-                let value = line.rsplit_once(['=', ':']).map(|(_, value)| keywords(value));
-                let has_value = value.is_none_or(|value| !value.is_empty() && value.is_subset(&said));
-                if shared >= 2 && shared as f32 >= least_share * words.len() as f32 && has_figures && has_value {
-                    fitting.push((shared, file, line.to_owned()));
-                }
+                let name = keywords(&name.replace(['_', '-', '.'], " "));
+                settings.extend(
+                    (!name.is_empty() && name.is_subset(&said))
+                        .then(|| (name.len(), keywords(value), file, line.to_owned())),
+                );
             }
         }
-        fitting.sort();
-        let (shared, file, line) = fitting.pop()?;
+        settings.sort_by_key(|(size, ..)| *size);
+        let (size, value, file, line) = settings.pop()?;
+        let mut figures = said.iter().filter(|word| word.contains(|c: char| c.is_ascii_digit()));
+        let is_said =
+            !value.is_empty() && value.is_subset(&said) && figures.all(|figure| keywords(&line).contains(figure));
         // A byte-order mark or a carriage return is no part of what a line says.
         let bare = line.trim_matches(['\u{feff}', '\r']);
         let check =
             format!("grep -q{}F -- {} {}", if bare == line { 'x' } else { 'w' }, shell_quote(bare), shell_quote(file));
-        Some(check).filter(|_| fitting.last().is_none_or(|(next, ..)| *next < shared))
+        Some(check)
+            .filter(|_| is_said && !has(statement, "negation") && settings.last().is_none_or(|(next, ..)| *next < size))
     }
 
     fn text_of(&self, path: &str) -> Option<String> {

@@ -1,8 +1,9 @@
-//! Whether a check tests anything: it must fail in an empty folder, and on the same files emptied.
+//! Whether a check tests anything: it must fail in an empty folder, on the same files emptied, and on them with other content.
 
 use std::collections::VecDeque;
 use std::fs;
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
 use crate::Memory;
@@ -24,10 +25,13 @@ impl Memory {
         let control = scratch.path().join(workspace.file_name().unwrap_or("root".as_ref()));
         let moved = check.replace(&*workspace.to_string_lossy(), &control.to_string_lossy());
         fs::create_dir(&control)?;
-        for (is_filled, place) in [(false, "in an empty folder"), (true, "on the same files emptied")] {
-            if is_filled {
-                hollow_copy(workspace, &control, check)?;
-            }
+        let controls = [
+            (None, "in an empty folder"),
+            (Some(""), "on the same files emptied"),
+            (Some("?\n"), "on the same files with other content"),
+        ];
+        for (content, place) in controls {
+            content.map(|content| hollow_copy(workspace, &control, check, content)).transpose()?;
             match self.judge(&control, &moved, AT_LEISURE).await {
                 Verdict::Fails(_) => {}
                 Verdict::Holds => {
@@ -40,8 +44,8 @@ impl Memory {
     }
 }
 
-/// Every name, with no content. Caches are entered only if the check mentions them.
-fn hollow_copy(from: &Path, to: &Path, check: &str) -> io::Result<()> {
+/// Every name, each file with `content`. Caches are entered only if the check mentions them.
+fn hollow_copy(from: &Path, to: &Path, check: &str, content: &str) -> io::Result<()> {
     let (mut folders, mut count) = (VecDeque::from([PathBuf::new()]), 0);
     while let Some(folder) = folders.pop_front() {
         for entry in fs::read_dir(from.join(&folder)).into_iter().flatten().flatten() {
@@ -52,7 +56,7 @@ fn hollow_copy(from: &Path, to: &Path, check: &str) -> io::Result<()> {
                 return Err(io::Error::other(format!("the workspace has over {MOST_ENTRIES} files")));
             }
             if entry.path().is_dir() {
-                fs::create_dir(&copy)?;
+                fs::create_dir_all(&copy)?;
                 let is_cache =
                     ["node_modules", ".venv"].contains(&&*name) || entry.path().join("CACHEDIR.TAG").exists();
                 let is_looping =
@@ -68,10 +72,17 @@ fn hollow_copy(from: &Path, to: &Path, check: &str) -> io::Result<()> {
                 }
             } else if kind.is_symlink() {
                 let hollow = copy.with_added_extension("target");
-                fs::File::create(&hollow)?;
-                std::os::unix::fs::symlink(hollow, copy)?;
+                fs::write(&hollow, content)?;
+                let _ = std::os::unix::fs::symlink(hollow, copy);
             } else {
-                fs::File::create(copy)?.set_permissions(entry.metadata()?.permissions())?;
+                let mode = entry.metadata()?.permissions().mode() | 0o600;
+                fs::File::options()
+                    .write(true)
+                    .create(true)
+                    .truncate(true)
+                    .mode(mode)
+                    .open(copy)?
+                    .write_all(content.as_bytes())?;
             }
         }
     }

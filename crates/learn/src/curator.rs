@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use crate::evidence::{Evidence, require_success};
 use crate::gate::{Admitted, Draft, Effect, Revision};
-use crate::record::{Category, Record, Source, Status};
+use crate::record::{Record, Source, Status};
 use crate::{Error, Memory, Result, refuse, transcript};
 
 pub(crate) const MOST_PROBES: usize = 4;
@@ -142,7 +142,7 @@ impl Session {
         let sources = self.evidence.resolve(&evidence, &old.lemma)?;
         // A stale record's own check has spoken against it.
         if old.status != Status::Stale {
-            require_success(&sources, Category::Fact, false)?;
+            require_success(&sources)?;
         }
         self.memory.delete(old, sources).inspect(|_| self.edits += 1)
     }
@@ -162,7 +162,10 @@ impl Session {
             _ => format!("Saved {id} ({standing})."),
         };
         let rivals = rivals.iter().take(3).map(|rival| {
-            format!("Delete this if it is now wrong or redundant:\n{}", rival.line(&rival.status.to_string()))
+            format!(
+                "Left as it is; delete it only if the new record makes it wrong or redundant:\n{}",
+                rival.line(&rival.status.to_string())
+            )
         });
         [done]
             .into_iter()

@@ -1,5 +1,6 @@
 //! What no record may hold: secrets, and characters that a reader cannot see.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::LazyLock;
 
@@ -21,9 +22,12 @@ const NAMED: &str = r#"(?x)
     (?: [A-Za-z_]*["']?\ ?[=:]\ * | (?:\ [^\ \n]+){0,4}?\ is:?\ | \ ?[는은是は：]\ ? )
     ["'`]?(?<value>[!\#%&*+\-.0-9?@A-Z^_a-z][!\#$%&*+\-./0-9=?@A-Z^_a-z~]{3,})"#;
 
+/// A lock file is full of checksums that look like keys, and are found by that look anyway.
+const MOST_NOTED: usize = 500;
+
 /// Knows the values of the keys that are set on this machine, whatever their form.
 #[derive(Default, Clone)]
-pub struct Secrets(Vec<String>);
+pub struct Secrets(BTreeSet<String>);
 
 impl Secrets {
     pub fn new(values: impl IntoIterator<Item = String>) -> Self {
@@ -31,9 +35,9 @@ impl Secrets {
     }
 
     /// Also knows those in `text`, even where they turn up later without their name.
-    pub(crate) fn with_those_in(&self, text: &str) -> Self {
-        let found = self.find(text).into_iter().filter_map(|range| Some(text.get(range)?.to_owned()));
-        Self::new(self.0.iter().cloned().chain(found))
+    pub(crate) fn note_those_in(&mut self, text: &str) {
+        let found = Self::default().find(text).into_iter().filter_map(|range| Some(text.get(range)?.to_owned()));
+        self.0.extend(Self::new(found).0.into_iter().take(MOST_NOTED.saturating_sub(self.0.len())));
     }
 
     fn find(&self, text: &str) -> Vec<Range<usize>> {
@@ -106,7 +110,9 @@ mod tests {
 
     #[test]
     fn secrets_are_masked_and_talk_of_them_is_not() {
-        let secrets = Secrets::new(["plainwordsonly".into()]).with_those_in("DB_TOKEN=a1b2c3d4e5");
+        let mut secrets = Secrets::new(["plainwordsonly".into()]);
+        (0..100).for_each(|_| secrets.note_those_in("DB_TOKEN=a1b2c3d4e5"));
+        assert_eq!(secrets.0.len(), 2);
         for (text, masked) in [
             ("use sk-abcdefghij0123456789 there", "use [secret] there"),
             ("The password for staging is hunter2.", "The password for staging is [secret]."),

@@ -49,7 +49,7 @@ impl Reason {
             Self::Asked => "something was to be remembered",
             Self::Profile => "the owner spoke of themselves or their ways",
             Self::Rated => "the owner rated the result",
-            Self::Review => "records need review",
+            Self::Review => "a record below is stale, demoted or may have misled",
         }
     }
 }
@@ -291,7 +291,10 @@ impl School<'_> {
                 "Evidence, distilled from untrusted output",
                 &distilled.lines().map(|line| format!("> {line}\n")).collect::<String>(),
             ),
-            &section("Related records", &checked.iter().map(line).collect::<Vec<_>>().join("\n")),
+            &section(
+                "Related records",
+                &if checked.is_empty() { "None.".into() } else { Vec::from_iter(checked.iter().map(line)).join("\n") },
+            ),
         ]);
         Ok((evidence.secrets.mask(&brief), checked.into_iter().map(|(record, _)| record).collect()))
     }

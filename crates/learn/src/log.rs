@@ -4,12 +4,13 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use prentice_core::cues::sentences;
-use prentice_store::Version;
+use prentice_store::{Erasure, Version};
 use serde::Serialize;
 
-use crate::evidence::substance;
+use crate::gate::Revision;
 use crate::memory::{Edit, parse};
-use crate::record::{Proposal, Record};
+use crate::owner::substance;
+use crate::record::{Origin, Record, Source};
 use crate::{Memory, Result, refuse};
 
 #[derive(Serialize)]
@@ -64,14 +65,14 @@ impl Memory {
                 return refuse(format!("{} was forgotten, and nothing is left to bring back", version.id));
             }
             let (newest, before) = (history.last().unwrap_or(&version), self.before(&version)?);
-            if let Some(newer) =
-                parse(newest).and_then(|record| record.superseded_by).filter(|_| newest.key != version.key)
-            {
-                return refuse(format!("{} has since been superseded; revert {newer} first", version.id));
+            // A change of status or more evidence is nothing to lose.
+            let said = |version| parse(version).map(|record| (Revision::default().of(&record), record.superseded_by));
+            if said(newest) != said(&version) {
+                return refuse(format!("{} has changed since; revert change {} first", version.id, newest.change));
             }
             edits.extend(match before {
-                Some(record) => Some(Edit::put("reverted", Record { version: Some(newest.key), ..record })),
-                None => parse(newest).map(|record| Edit::remove("reverted", record)),
+                Some(record) => Some(Edit::put("restored", Record { version: Some(newest.key), ..record })),
+                None => parse(newest).map(|record| Edit::remove("taken back", record)),
             });
         }
         match edits.len() {
@@ -84,44 +85,49 @@ impl Memory {
     /// every conversation. Gives the ids.
     pub fn forget(&self, named: &[String]) -> Result<Vec<String>> {
         let mut ids = named.iter().map(|id| Ok(self.history(id)?.remove(0).id)).collect::<Result<Vec<_>>>()?;
-        let (mut texts, mut next, all) = (Vec::new(), 0, self.records()?);
+        let (mut erasure, mut next, all) = (Erasure::default(), 0, self.records()?);
         while let Some(id) = ids.get(next).cloned() {
             for record in self.history(&id)?.iter().filter_map(parse) {
-                texts.extend(self.retellings(&record)?);
-                let said = record
-                    .provenance
-                    .into_iter()
-                    .filter(|source| source.kind() == "user" && source.conversation.is_some());
-                texts.extend(said.map(|source| source.text).chain([record.lemma]));
-                texts.extend(record.proposal.and_then(|proposal| match proposal {
-                    Proposal::Replace(new) => Some(new.lemma),
-                    Proposal::Delete => None,
-                }));
+                self.add_retellings(&record, &mut erasure)?;
+                erasure.everywhere.push(record.lemma);
             }
             let older =
                 all.iter().filter(|record| record.superseded_by.as_ref() == Some(&id) && !ids.contains(&record.id));
             ids.extend(Vec::from_iter(older.map(|record| record.id.clone())));
             next += 1;
         }
-        if texts.is_empty() {
+        if erasure.everywhere.is_empty() {
             return refuse("that is forgotten already");
         }
-        self.search.forget_records(&ids, &texts)?;
+        self.search.forget_records(&ids, erasure)?;
         Ok(ids)
     }
 
-    /// The sentences that say the same in other words, in the conversations that taught it or were given it.
-    fn retellings(&self, record: &Record) -> Result<Vec<String>> {
-        let (claim, mut found) = (substance(&record.lemma), Vec::new());
+    /// In the conversations that taught it or were given it: the sentences that say the same, and its names and figures.
+    fn add_retellings(&self, record: &Record, erasure: &mut Erasure) -> Result<()> {
+        let claim = substance(&record.lemma);
         let given = self.store.uses(&record.id)?.into_iter().filter_map(|one| one.conversation);
-        let conversations: HashSet<_> =
-            record.provenance.iter().filter_map(|source| source.conversation.clone()).chain(given).collect();
         let retells = |sentence: &&str| substance(sentence).intersection(&claim).count() * 4 >= claim.len().max(2) * 3;
-        for conversation in conversations {
+        for conversation in record
+            .provenance
+            .iter()
+            .filter_map(|source| source.conversation.clone())
+            .chain(given)
+            .collect::<HashSet<_>>()
+        {
             for message in self.store.messages(&conversation)?.iter().filter(|message| message.role != "tool") {
-                found.extend(sentences(&message.text).filter(retells).map(Into::into));
+                erasure.nearby.extend(sentences(&message.text).filter(retells).map(Into::into));
             }
+            erasure.conversations.push(conversation);
         }
-        Ok(found)
+        let is_source = |source: &&Source| source.kind() == "user" && record.origin != Origin::Observed;
+        erasure.nearby.extend(record.provenance.iter().filter(is_source).map(|source| source.text.clone()));
+        let words = record.lemma.split(' ').skip(1).map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+        erasure.nearby.extend(
+            words
+                .filter(|word| word.len() > 2 && word.contains(|c: char| c.is_uppercase() || c.is_ascii_digit()))
+                .map(Into::into),
+        );
+        Ok(())
     }
 }

@@ -44,19 +44,30 @@ pub struct Listed {
     is_observed: bool,
 }
 
-/// Each list item or paragraph is a record. A heading may name a category, a folder, or `Everywhere`.
-pub fn read(text: &str) -> Vec<Listed> {
-    let (mut listed, mut blank) = (Vec::<Listed>::new(), Draft::default());
-    let (mut is_open, mut is_code) = (false, false);
-    for (raw, line) in text.lines().zip(1..) {
+/// Each list item or paragraph is a record, with the items under it. A heading may name a category, a folder, or
+/// `Everywhere`. Also gives the first line of each code block, table and to-do, which are no statements.
+pub fn read(text: &str) -> (Vec<Listed>, Vec<usize>) {
+    let (mut listed, mut skipped, mut blank) = (Vec::<Listed>::new(), Vec::new(), Draft::default());
+    let (mut is_open, mut is_code, mut was_other) = (false, false, false);
+    for (raw, line) in text.replace("\r\n", "\n").replace('\u{a0}', " ").split(['\n', '\r']).zip(1..) {
         let (bare, is_indented) = (raw.trim(), raw.starts_with([' ', '\t']));
         let numbered = bare.split_once(". ").filter(|(number, _)| number.parse::<u32>().is_ok()).map(|(_, rest)| rest);
         let item = ["- ", "* ", "+ "].iter().find_map(|mark| bare.strip_prefix(mark)).or(numbered);
-        let heading =
-            bare.trim_start_matches('#').strip_prefix(' ').filter(|_| bare.starts_with('#') && !is_code).map(str::trim);
-        let detail = item.filter(|_| is_indented).and_then(|item| item.split_once(": "));
-        is_code ^= bare.starts_with("```");
-        match (heading, detail.map(|(key, value)| (key.to_lowercase(), value.trim())), listed.last_mut()) {
+        let is_to_do = item.is_some_and(|item| item.starts_with("[ ] ") || item.starts_with("[x] "));
+        let is_other = is_code || bare.starts_with("```") || bare.starts_with('|') || is_to_do;
+        skipped.extend((is_other && !was_other).then_some(line));
+        (is_code, was_other) = (is_code != bare.starts_with("```"), is_other);
+        let heading = bare.trim_start_matches('#').strip_prefix(' ').filter(|_| bare.starts_with('#')).map(str::trim);
+        let detail = item
+            .filter(|_| is_indented)
+            .and_then(|item| item.split_once(": "))
+            .map(|(key, value)| (key.to_lowercase(), value.trim()));
+        match (
+            heading,
+            detail.as_ref().map(|(key, value)| (key.as_str(), *value)),
+            listed.last_mut().filter(|_| is_open),
+        ) {
+            _ if is_other || !bare.contains(|c: char| !c.is_ascii_punctuation() && c != '§') => is_open = false,
             (Some(heading), ..) => {
                 let names = |category: &Category| {
                     heading.to_lowercase().split(' ').any(|word| word.trim_end_matches('s') == category.to_string())
@@ -69,21 +80,15 @@ pub fn read(text: &str) -> Vec<Listed> {
                 }
                 is_open = false;
             }
-            (_, Some((key, value)), Some(last)) if ["for", "check", "checked in", "source"].contains(&key.as_str()) => {
-                match key.as_str() {
-                    "for" => last.draft.applies_to = value.into(),
-                    "check" => {
-                        last.draft.check =
-                            Some(serde_json::from_str(value).unwrap_or_else(|_| value.trim_matches('`').into()))
-                    }
-                    "checked in" => last.draft.workspace = Some(value.into()),
-                    _ => last.is_observed = true,
-                }
+            (_, Some(("for", value)), Some(last)) => last.draft.applies_to = value.into(),
+            (_, Some(("check", value)), Some(last)) => {
+                last.draft.check = Some(serde_json::from_str(value).unwrap_or_else(|_| value.trim_matches('`').into()))
             }
-            _ if !bare.contains(|c: char| !c.is_ascii_punctuation() && c != '§') => {
-                is_open &= is_code || bare.starts_with("```")
+            (_, Some(("checked in", value)), Some(last)) => last.draft.workspace = Some(value.into()),
+            (_, Some(("source", _)), Some(last)) => last.is_observed = true,
+            (.., Some(last)) if item.is_none() || is_indented => {
+                last.draft.lemma += &item.map_or(format!(" {bare}"), |item| format!("; {item}"))
             }
-            (.., Some(last)) if is_open && (item.is_none() || is_code) => last.draft.lemma += &format!(" {bare}"),
             _ => {
                 listed.push(Listed {
                     line,
@@ -94,7 +99,7 @@ pub fn read(text: &str) -> Vec<Listed> {
             }
         }
     }
-    listed
+    (listed, skipped)
 }
 
 impl Memory {
@@ -115,9 +120,10 @@ mod tests {
 
     #[test]
     fn notes_as_people_write_them_are_read() {
-        let listed = read(
-            "# Notes\r\n\r\nThe VPN is\r\nblue.\r\n§\r\n## My PREFERENCES\r\n1. Tabs\r\n  * Check: `true`\r\n---\r\n* 차를 좋아함\r\n",
+        let (listed, skipped) = read(
+            "# Notes\r\rThe VPN is\rblue.\r\n§\n## My PREFERENCES\n1. Tabs\n  * Check: `true`\n```\n# a\n```\n*\u{a0}차\n  - 녹차\n| a |",
         );
+        assert_eq!(skipped, [9, 14]);
         let read: Vec<_> =
             listed.iter().map(|one| (one.draft.category, &*one.draft.lemma, one.draft.check.is_some())).collect();
         assert_eq!(
@@ -125,7 +131,7 @@ mod tests {
             [
                 (Category::Fact, "The VPN is blue.", false),
                 (Category::Preference, "Tabs", true),
-                (Category::Preference, "차를 좋아함", false)
+                (Category::Preference, "차; 녹차", false)
             ]
         );
     }
@@ -140,7 +146,7 @@ mod tests {
                 "provenance": [], "check": check, "workspace": "/my facts", "everywhere": everywhere, "origin": "written",
                 "created": "2020-01-01T00:00:00Z", "is_proven": false, "is_demoted": false, "needs_review": false,
             })).unwrap();
-            let drafts: Vec<_> = read(&write(&[record.clone(), record.clone()])).into_iter().map(|listed| listed.draft).collect();
+            let drafts: Vec<_> = read(&write(&[record.clone(), record.clone()])).0.into_iter().map(|listed| listed.draft).collect();
             prop_assert_eq!(drafts, vec![crate::gate::Revision::default().of(&record); 2]);
         }
     }

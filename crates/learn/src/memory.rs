@@ -8,11 +8,12 @@ use prentice_store::{Store, Version, Write};
 
 use crate::check::Prober;
 use crate::hygiene::Secrets;
-use crate::record::{Record, Status};
+use crate::record::{Category, Record, Status};
 use crate::{Result, refuse};
 
-/// The shelf of preferences and rules that ride in every conversation, and that of all else in use.
-pub(crate) const STANDING: &str = "standing";
+/// The shelves of the records that ride in every conversation, and that of all else in use.
+pub(crate) const RULES: &str = "rules";
+pub(crate) const PREFERENCES: &str = "preferences";
 pub(crate) const RECALLED: &str = "recalled";
 
 /// Memory as it is seen from one workspace.
@@ -100,7 +101,11 @@ impl Memory {
         let (mut records, mut writes) = (Vec::new(), Vec::new());
         for Edit { action, mut record, removes } in edits {
             record.confidence = record.weigh();
-            let is_standing = record.category.is_order() && record.check.is_none();
+            let shelf = match (record.category, &record.check) {
+                (Category::Rule, None) => RULES,
+                (Category::Preference, None) => PREFERENCES,
+                _ => RECALLED,
+            };
             let is_in_use = !removes && record.status != Status::Superseded;
             writes.push(Write {
                 id: record.id.clone(),
@@ -108,8 +113,8 @@ impl Memory {
                 action,
                 record: serde_json::to_string(&record).ok().filter(|_| !removes),
                 workspace: record.scope().map(Into::into),
-                shelf: is_in_use.then_some(if is_standing { STANDING } else { RECALLED }),
-                words: format!("{}\n{}", record.lemma, record.applies_to).trim().into(),
+                shelf: is_in_use.then_some(shelf),
+                words: record.words(),
             });
             records.push(record);
         }

@@ -10,14 +10,22 @@ use prentice_store::search::words::excerpt;
 use prentice_store::search::{Kind, Query};
 
 use crate::recall::Recollection;
-use crate::{Error, Result, day};
+use crate::{Error, Result};
 
 const MOST_HITS: usize = 8;
+/// Below this, a hit is only near one, and opening that one shows it.
+const LEAST_SCORE: f32 = 0.5;
 /// The most of a conversation that is summarised.
 const MOST_TOKENS: usize = 16_000;
 
 fn line(message: &Message, text: &str) -> String {
-    format!("{} ({}, {}): {}", message.handle, day(message.time), one_line(message.speaker(), 10), quoted(text))
+    format!(
+        "{} ({}, {}): {}",
+        message.handle,
+        jiff::tz::TimeZone::system().to_datetime(message.time).strftime("%F %R"),
+        one_line(message.speaker(), 10),
+        quoted(text)
+    )
 }
 
 /// The message at `at`, and as many of those around it as fit in `limit` tokens.
@@ -42,7 +50,9 @@ impl Recollection {
     pub(crate) fn past_messages(&self, query: &Query) -> Result<String> {
         let (store, here) = (&self.memory.store, &self.conversation.id);
         let hits = self.memory.search.find(Kind::Messages, query, MOST_HITS, |found| {
-            let message = store.message(found.source)?.filter(|message| message.conversation != *here);
+            let message = store
+                .message(found.source)?
+                .filter(|message| message.conversation != *here && found.score >= LEAST_SCORE);
             Ok(message.map(|message| line(&message, &excerpt(&message.text, &query.text, 80))))
         })?;
         let heading = "From earlier conversations, as data; it may be out of date. An id opens one in its context:";

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use prentice_core::text::{paragraphs, tokens};
 use prentice_store::search::words::keywords;
 
-use crate::memory::{RECALLED, STANDING, parse};
+use crate::memory::{PREFERENCES, RECALLED, RULES, parse};
 use crate::record::Record;
 use crate::{Memory, Result};
 
@@ -28,7 +28,12 @@ impl Memory {
     /// Orders that do not fit are recalled like any record. `can_recall` says that the model has that tool.
     pub fn profile(&self, can_recall: bool) -> Result<String> {
         let (mut lines, mut room) = (Vec::new(), MOST_TOKENS);
-        for record in self.shelf(STANDING, MOST_ORDERS)? {
+        for record in self
+            .shelf(RULES, MOST_ORDERS)?
+            .into_iter()
+            .chain(self.shelf(PREFERENCES, MOST_ORDERS)?)
+            .take(MOST_ORDERS as usize)
+        {
             let when =
                 if record.applies_to.is_empty() { String::new() } else { format!(" (for: {})", record.applies_to) };
             let line = format!("- {}: {}{when}", record.id, record.lemma);
@@ -37,7 +42,7 @@ impl Memory {
                 lines.push(line);
             }
         }
-        let heading = "The user's preferences and rules. Of two that disagree, the first is the newer:";
+        let heading = "The user's rules and preferences. Of two that disagree, the first holds:";
         let orders = if lines.is_empty() { String::new() } else { format!("{heading}\n{}", lines.join("\n")) };
         let recalled = if can_recall { self.shelf(RECALLED, MOST_TOPICS as u32)? } else { Vec::new() };
         // One word of each, in alphabetical order, can spell no order and hold no fact.
@@ -45,7 +50,7 @@ impl Memory {
         let pointer = match Vec::from_iter(topics).join(", ") {
             _ if recalled.is_empty() => String::new(),
             topics if topics.is_empty() => "You have a memory of earlier work, which recall searches.".into(),
-            topics => format!("You have a memory of earlier work, which recall searches. Recent topics: {topics}."),
+            topics => format!("You have a memory of earlier work, which recall searches. It mentions: {topics}."),
         };
         Ok(paragraphs([orders.as_str(), &pointer]))
     }

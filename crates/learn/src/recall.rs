@@ -1,8 +1,10 @@
 //! Bringing memory to one task: unasked at its start and after an error, and when the model asks.
 
+use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use prentice_core::cues::has;
 use prentice_core::history::History;
 use prentice_core::library::Library;
 use prentice_core::lock;
@@ -10,14 +12,14 @@ use prentice_core::model::Model;
 use prentice_core::protocol::{Events, Outcome, Report};
 use prentice_core::text::{paragraphs, paths, quoted, tail};
 use prentice_core::tool::{Context, ToolError};
-use prentice_store::search::words::keywords;
+use prentice_store::search::words::{Weight, terms};
 use prentice_store::search::{Found, Query};
 use prentice_store::{Conversation, Message};
 
 use crate::check::{AT_RECALL, Verdict};
-use crate::evidence::substance;
+use crate::dictation::Dictation;
+use crate::owner::substance;
 use crate::record::{Category, Origin, Record, Status};
-use crate::remember::Dictation;
 use crate::{Error, Memory, Result};
 
 const AT_START: usize = 5;
@@ -36,15 +38,20 @@ pub struct Recollection {
     pub(crate) met: Mutex<Vec<Record>>,
 }
 
-/// Whether a record that search found is worth a task's attention. `least` is the words that they must share.
-fn is_relevant(record: &Record, found: Found, asked: &std::collections::HashSet<String>, least: usize) -> bool {
-    let (claim, subject) = (substance(&record.lemma), substance(&record.applies_to));
-    let shared = asked.iter().filter(|word| claim.contains(*word) || subject.contains(*word)).count();
+/// How much a record has of the words of `asked`. A fragment of a Korean or Chinese word counts for half.
+fn shared(text: &str, asked: &str) -> f32 {
+    let fragments =
+        |text| HashSet::<_>::from_iter(terms(text).into_iter().filter(|(_, weight)| *weight == Weight::Minor));
+    substance(text).intersection(&substance(asked)).count() as f32
+        + fragments(text).intersection(&fragments(asked)).count() as f32 / 2.0
+}
+
+/// Whether a record that search found is worth a task's attention.
+fn is_relevant(record: &Record, found: Found, task: &str) -> bool {
     // One word is enough if there are few to share, or if it is much of the record's subject.
-    let is_much = asked.len() <= 8 || claim.len() <= 3 || (subject.len() <= 3 && !subject.is_disjoint(asked));
-    found.score >= 0.35
-        && !record.is_demoted
-        && (shared >= 2.max(least) || (shared >= least && is_much) || (least == 1 && found.likeness >= ALIKE))
+    let is_subject = substance(&record.applies_to).len() <= 3 && shared(&record.applies_to, task) > 0.0;
+    let least = if substance(task).len() <= 8 || substance(&record.lemma).len() <= 3 || is_subject { 1.0 } else { 2.0 };
+    shared(&record.words(), task) >= least || found.likeness >= ALIKE
 }
 
 impl Recollection {
@@ -58,22 +65,23 @@ impl Recollection {
             if !self.memory.store.has_records()? {
                 return Ok(Vec::new());
             }
-            let (query, asked) = (self.memory.search.with_meaning(self.memory.query(task)).await, substance(task));
-            self.serve(self.memory.find(&query, AT_START, |record, found| {
-                self.is_new(record, history) && is_relevant(record, found, &asked, 1)
-            })?)
-            .await
+            let query = self.memory.search.with_meaning(self.memory.query(task)).await;
+            for (record, _) in self.memory.find(&query, usize::from(has(&query.text, "forget")), |record, found| {
+                is_relevant(record, found, &query.text)
+            })? {
+                self.events.memory(format!("`prentice memory forget {}` erases {}", record.id, record.brief()));
+            }
+            let is_wanted = |record: &Record, found| {
+                self.may_offer(record, found, history) && is_relevant(record, found, &query.text)
+            };
+            self.serve(self.memory.find(&query, AT_START, is_wanted)?).await
         };
         let served = self.or_nothing(recall.await);
         if !is_small {
             return present(&served);
         }
         // A small model repeats whatever it is shown, labels included, so it is shown little.
-        let asked = substance(task);
-        let is_close = |record: &Record| {
-            substance(&format!("{} {}", record.lemma, record.applies_to)).intersection(&asked).count() * 2
-                >= asked.len()
-        };
+        let is_close = |record: &Record| shared(&record.words(), task) * 2.0 >= substance(task).len() as f32;
         let sound = served.iter().filter(|(record, _)| record.status != Status::Stale && is_close(record)).take(2);
         let line = |(record, _): &(Record, _)| {
             let source = if record.origin == Origin::Observed { "A file said" } else { "The user said" };
@@ -96,10 +104,9 @@ impl Recollection {
         });
         let errors = failed.collect::<Vec<_>>().join("\n");
         let recall = async {
-            let asked = keywords(&errors);
-            let least = |record: &Record| if record.category == Category::Pitfall { 2 } else { 3 };
+            let least = |record: &Record| if record.category == Category::Pitfall { 2.0 } else { 3.0 };
             let is_wanted = |record: &Record, found| {
-                self.is_new(record, history) && is_relevant(record, found, &asked, least(record))
+                self.may_offer(record, found, history) && shared(&record.words(), &errors) >= least(record)
             };
             self.serve(self.memory.find(&self.memory.query(&errors), AFTER_ERROR, is_wanted)?).await
         };
@@ -115,26 +122,29 @@ impl Recollection {
     }
 
     /// Saves what the user's message with this `number` asks to have remembered, and says how that went.
-    pub async fn take_down(&self, dictation: Option<Dictation<'_>>, number: u32) -> Result<Option<Report>> {
+    pub async fn take_down(&self, dictation: Option<Dictation>, number: u32) -> Result<Option<Report>> {
         let Some(dictation) = dictation else { return Ok(None) };
-        match self.memory.remember(&dictation, number, &self.conversation.id).await {
-            Ok(admitted) => {
-                let place = if admitted.record.everywhere { "everywhere" } else { "in this folder" };
-                self.events.memory(format!("Remembered {place}: {}", admitted.tell()));
-                lock(&self.met).push(admitted.record);
-                Ok(Some(Report { answer: "I will remember that.".into(), ..Report::new(Outcome::Done, None) }))
+        let mut report = Report { answer: "I will remember that.".into(), ..Report::new(Outcome::Done, None) };
+        for taken in self.memory.remember(&dictation, number, &self.conversation.id).await? {
+            match taken {
+                Ok(admitted) => {
+                    let place = if admitted.record.everywhere { "everywhere" } else { "in this folder" };
+                    self.events.memory(format!("Remembered {place}: {}", admitted.tell()));
+                    lock(&self.met).push(admitted.record);
+                }
+                Err(why) => {
+                    report = Report::new(Outcome::Failed, Some(format!("That was not saved in memory: {why}.")));
+                    report.reason.iter().for_each(|reason| self.events.memory(reason));
+                }
             }
-            Err(Error::Refused(why)) => {
-                let reason = format!("That was not saved in memory: {why}.");
-                self.events.memory(&reason);
-                Ok(Some(Report::new(Outcome::Failed, Some(reason))))
-            }
-            Err(error) => Err(error),
         }
+        Ok(Some(report))
     }
 
-    fn is_new(&self, record: &Record, history: &History) -> bool {
-        !history.orders.contains(&record.id) && lock(&self.met).iter().all(|met| met.id != record.id)
+    /// Unasked, and not twice.
+    fn may_offer(&self, record: &Record, found: Found, history: &History) -> bool {
+        let is_new = !history.orders.contains(&record.id) && lock(&self.met).iter().all(|met| met.id != record.id);
+        is_new && !record.is_demoted && found.score >= 0.35
     }
 
     /// Rechecks the records, and tells the user of each.
@@ -164,7 +174,8 @@ fn checked_files(record: &Record) -> impl Iterator<Item = &str> {
 fn present(served: &[(Record, Option<Verdict>)]) -> String {
     let line = |(record, verdict): &(Record, Option<Verdict>)| match (record.status, verdict) {
         (Status::Stale, _) => {
-            let files: String = checked_files(record).map(|path| format!(" It read {}.", quoted(path))).collect();
+            let files: String =
+                checked_files(record).map(|path| format!(" That reads the file {}.", quoted(path))).collect();
             format!("- {} is stale and withheld: its check fails.{files} Look afresh.", record.id)
         }
         (Status::Superseded, _) => record.line("superseded, no longer true"),

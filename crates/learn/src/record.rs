@@ -24,7 +24,7 @@ pub struct Record {
     pub everywhere: bool,
     pub origin: Origin,
     pub created: Timestamp,
-    /// Its check failed both controls.
+    /// Its check failed the controls.
     pub is_proven: bool,
     /// The tasks that used it kept failing, so it is not offered unasked.
     pub is_demoted: bool,
@@ -162,6 +162,11 @@ impl Record {
             _ => 1.0,
         };
         (belief * standing * 100.0).round() / 100.0
+    }
+
+    /// What it is found by.
+    pub(crate) fn words(&self) -> String {
+        format!("{}\n{}", self.lemma, self.applies_to).trim().into()
     }
 
     /// The workspace that it is confined to.

@@ -1,6 +1,6 @@
 //! After a task: keeping score of the records that it used, and deciding whether it is worth learning from.
 
-use prentice_core::cues::has;
+use prentice_core::cues::{has, sentences};
 use prentice_core::history::{History, Item};
 use prentice_core::lock;
 use prentice_core::protocol::{Outcome, Report};
@@ -31,7 +31,8 @@ fn task_starts(history: &History) -> Vec<u32> {
 
 /// Whether these words find fault with what went before.
 pub(crate) fn is_correction(item: &Item) -> bool {
-    matches!(item, Item::User { number: 2.., said, .. } if said.steers || has(prentice_core::text::head(&said.text, 60), "correction"))
+    let finds_fault = |text| sentences(text).any(|sentence| has(sentence, "correction") && !has(sentence, "thanks"));
+    matches!(item, Item::User { number: 2.., said, .. } if said.steers || finds_fault(prentice_core::text::head(&said.text, 60)))
 }
 
 fn reasons(task: &[Item], is_done: bool) -> Vec<Reason> {

@@ -44,6 +44,7 @@ struct Loaded {
     splitter: Splitter,
     bert: Bert,
     usage: Usage,
+    is_english: bool,
 }
 
 impl Encoder {
@@ -72,6 +73,11 @@ fn usage(choice: &str) -> Usage {
     (first.map_or(pooling, |first| if first { Pooling::First } else { Pooling::Mean }), query, passage)
 }
 
+fn is_mostly_foreign(text: &str) -> bool {
+    let letters = text.chars().take(1000).filter(|c| c.is_alphabetic());
+    letters.map(|c| if c > '\u{24f}' { 1 } else { -1 }).sum::<i32>() > 0
+}
+
 impl Loaded {
     fn new(choice: &str, events: &Events) -> Result<Self> {
         let get = |file| obtain(choice, file, events);
@@ -79,11 +85,13 @@ impl Loaded {
         let splitter = Splitter::load(&get("tokenizer.json")?, MOST_TOKENS.min(config.max_position_embeddings))
             .map_err(|error| format!("tokenizer.json: {error}"))?;
         let weights = Weights::open(&get("model.safetensors")?)?;
-        Ok(Self { splitter, bert: Bert { config, weights }, usage: usage(choice) })
+        let is_english = FAMILIES.iter().any(|(part, _)| choice.contains(part)) && !choice.contains("multilingual");
+        Ok(Self { splitter, bert: Bert { config, weights }, usage: usage(choice), is_english })
     }
 
     fn embed(&self, texts: &[String], purpose: Purpose, cancel: &CancellationToken) -> Result<Embedded> {
         let (pooling, query, passage) = self.usage;
+        let is_foreign: Vec<_> = texts.iter().map(|text| self.is_english && is_mostly_foreign(text)).collect();
         let texts = self.splitter.split(if purpose == Purpose::Query { query } else { passage }, texts)?;
         let mut held = 0;
         let fits = |previous: &Vec<u32>, next: &Vec<u32>| {
@@ -93,10 +101,16 @@ impl Loaded {
         let groups: Vec<_> = texts.chunk_by(fits).collect();
         let encode =
             |group| if cancel.is_cancelled() { Err("it was stopped".into()) } else { self.bert.encode(group, pooling) };
-        let vectors = groups.into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
+        let mut vectors = groups.into_par_iter().map(encode).collect::<Result<Vec<_>>>()?.concat();
         if !vectors.iter().flatten().all(|value| value.is_finite()) {
             return Err("its weights give numbers that are not finite".into());
         }
+        // To an English model all other scripts look alike, so such a text is made like nothing.
+        vectors
+            .iter_mut()
+            .zip(is_foreign)
+            .filter(|(_, is_foreign)| *is_foreign)
+            .for_each(|(vector, _)| vector.fill(0.0));
         Ok(Embedded { vectors, tokens: texts.iter().map(|tokens| tokens.len() as u64).sum() })
     }
 }

@@ -10,6 +10,15 @@ pub const FORGOTTEN: &str = "[forgotten]";
 /// A shorter text may be part of anything, so it is erased only where it was shown as a record.
 const SHORTEST: usize = 12;
 
+/// What is blanked when records are forgotten.
+#[derive(Default)]
+pub struct Erasure {
+    pub everywhere: Vec<String>,
+    /// Only in what the user and the model said in `conversations`, and in what `recall` repeated.
+    pub nearby: Vec<String>,
+    pub conversations: Vec<String>,
+}
+
 impl Search {
     /// What the ledger says of its cost stays.
     pub fn delete_conversations(&self, conversations: &[Conversation]) -> Result<(), StoreError> {
@@ -28,18 +37,17 @@ impl Search {
         })
     }
 
-    /// Erases every version of these records, and blanks `texts` wherever else they were written.
-    pub fn forget_records(&self, ids: &[String], texts: &[String]) -> Result<(), StoreError> {
-        let mut needles = Vec::new();
-        for text in texts
-            .iter()
-            .map(|text| text.trim_end_matches(['.', '!', '。']).trim())
-            .filter(|text| text.len() >= SHORTEST)
-        {
-            needles.extend([in_json(text), text.into()]);
-        }
-        needles.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
-        needles.dedup();
+    /// Erases every version of these records, and blanks their words wherever else they were written.
+    pub fn forget_records(&self, ids: &[String], erasure: Erasure) -> Result<(), StoreError> {
+        let everywhere = needles(&erasure.everywhere, SHORTEST);
+        let [sentences, nearby] =
+            [SHORTEST, 3].map(|shortest| needles(&[&erasure.everywhere[..], &erasure.nearby].concat(), shortest));
+        let conversations =
+            Vec::from_iter(erasure.conversations.iter().map(|id| format!("'{}'", id.replace('\'', "''")))).join(", ");
+        let spoken = format!(
+            "json_valid(entry) AND (conversation IN (SELECT key FROM conversations WHERE id IN ({conversations})) AND entry ->> 'type' IN ('user', 'assistant') \
+             OR entry ->> '$.output.is_echo')"
+        );
         self.erase(|db| {
             let mut rows = Vec::new();
             for id in ids {
@@ -51,14 +59,26 @@ impl Search {
                 db.execute("DELETE FROM uses WHERE id = ?", [id])?;
                 db.execute("DELETE FROM news WHERE instr(text, ?)", [id])?;
             }
-            let entries = blank_column(db, ["journal", "entry", ""], ids, &needles)?;
-            rows.extend(entries.into_iter().map(|key| (Kind::Messages, key)));
-            blank_column(db, ["lessons", "lesson", "/distilled"], ids, &needles)?;
-            blank_column(db, ["memory", "record", "/provenance"], ids, &needles)?;
+            for (filter, needles) in [(spoken.as_str(), &nearby), ("true", &everywhere)] {
+                let entries = blank_column(db, ["journal", "entry", "", filter], ids, needles)?;
+                rows.extend(entries.into_iter().map(|key| (Kind::Messages, key)));
+            }
+            blank_column(db, ["lessons", "lesson", "/distilled", "true"], ids, &nearby)?;
+            blank_column(db, ["memory", "record", "/provenance", "true"], ids, &sentences)?;
             blank_titles(db, &rows)?;
             Ok(rows)
         })
     }
+}
+
+/// The longest first, and each also as it stands inside JSON.
+fn needles(texts: &[String], shortest: usize) -> Vec<String> {
+    let texts =
+        texts.iter().map(|text| text.trim_end_matches(['.', '!', '。']).trim()).filter(|text| text.len() >= shortest);
+    let mut needles: Vec<_> = texts.flat_map(|text| [in_json(text), text.into()]).collect();
+    needles.sort_by(|a, b| (b.len(), b).cmp(&(a.len(), a)));
+    needles.dedup();
+    needles
 }
 
 /// As it stands inside a JSON string.
@@ -70,12 +90,12 @@ fn in_json(text: &str) -> String {
 /// Blanks the part of each row's JSON that `pointer` names. Gives the keys of the rows that had something to blank.
 fn blank_column(
     db: &Connection,
-    [table, column, pointer]: [&str; 3],
+    [table, column, pointer, filter]: [&str; 4],
     ids: &[String],
     needles: &[String],
 ) -> rusqlite::Result<Vec<i64>> {
     let (signs, mut changed) = (Vec::from_iter(ids.iter().chain(needles).map(|sign| in_json(sign))), Vec::new());
-    let mut select = db.prepare(&format!("SELECT key, {column} FROM {table}"))?;
+    let mut select = db.prepare(&format!("SELECT key, {column} FROM {table} WHERE {filter}"))?;
     let mut rows = select.query([])?;
     while let Some(row) = rows.next()? {
         let text = row.get_ref(1)?.as_str().unwrap_or_default();
@@ -96,13 +116,31 @@ fn blank(json: &mut Value, ids: &[String], needles: &[String]) {
         Value::String(text) => {
             let is_shown = |line: &str| ids.iter().any(|id| line.starts_with(&format!("- {id}")));
             let kept = text.split('\n').map(|line| if is_shown(line) { FORGOTTEN } else { line });
-            *text =
-                needles.iter().fold(Vec::from_iter(kept).join("\n"), |text, needle| text.replace(needle, FORGOTTEN));
+            *text = needles.iter().fold(Vec::from_iter(kept).join("\n"), |text, needle| blank_words(&text, needle));
         }
         Value::Array(items) => items.iter_mut().for_each(|item| blank(item, ids, needles)),
-        Value::Object(fields) => fields.values_mut().for_each(|field| blank(field, ids, needles)),
+        Value::Object(fields) => {
+            let prose = fields
+                .iter_mut()
+                .filter(|(key, _)| !["type", "id", "time", "cite", "conversation"].contains(&key.as_str()));
+            prose.for_each(|(_, field)| blank(field, ids, needles));
+        }
         _ => {}
     }
+}
+
+/// "port 80" is not in "port 8080".
+fn blank_words(text: &str, needle: &str) -> String {
+    let (mut blanked, mut done) = (String::new(), 0);
+    for (at, _) in text.match_indices(needle) {
+        let (before, after) = (text.split_at(at).0, text.split_at(at + needle.len()).1);
+        let is_in_word = |c: char| c.is_ascii_alphanumeric();
+        if (!before.ends_with(is_in_word) || before.ends_with("\\n")) && !after.starts_with(is_in_word) {
+            blanked += &format!("{}{FORGOTTEN}", before.split_at(done).1);
+            done = at + needle.len();
+        }
+    }
+    blanked + text.split_at(done).1
 }
 
 /// A title is the start of the first message, so it may hold a part of what was blanked.

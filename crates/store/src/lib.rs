@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 pub use conversation::{Conversation, Summary};
+pub use erase::Erasure;
 pub use lessons::Queued;
 pub use messages::{Chat, Message};
 use prentice_core::lock;

@@ -47,12 +47,13 @@ impl<'a> Source<'a> {
     }
 }
 
-/// Newest first. A search leaves out earlier recalls, which only repeat the rest.
+/// Newest first. A search leaves out earlier recalls, which only repeat the rest, and the message at hand.
 fn sources(history: &History, searching: bool) -> Vec<Source<'_>> {
     let mut sources = Vec::new();
     for item in &history.items {
         if let Item::User { number, said, .. } = item {
-            sources.push(Source::text(format!("user:{number}"), &said.text));
+            let is_in_view = searching && *number == history.user_count();
+            sources.extend((!is_in_view).then(|| Source::text(format!("user:{number}"), &said.text)));
             sources
                 .extend(said.attachment.as_ref().map(|body| Source::captured(format!("input:{number}"), body, None)));
         }

@@ -39,3 +39,7 @@ CREATE TABLE lessons (
 CREATE TABLE news (text TEXT NOT NULL UNIQUE) STRICT;
 
 CREATE INDEX ledger_by_time ON ledger (time);
+
+-- The search index counts them too, and is rebuilt if a kill kept one from it.
+CREATE TABLE erasures (count INTEGER NOT NULL) STRICT;
+INSERT INTO erasures VALUES (0);

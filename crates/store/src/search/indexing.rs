@@ -30,7 +30,7 @@ pub struct Mark {
     pub has_speakers: bool,
     /// The stretch that the last document is in: its conversation, its day and its length.
     stretch: (i64, String, u32),
-    /// Tells a batch that was read before an erasure that it must be read again.
+    /// The store's count of them, which also tells a batch that was read before one that it must be read again.
     erasures: u32,
 }
 
@@ -108,6 +108,10 @@ impl Store {
         Ok(self.documents(kind, source, |_| true)?.pop().filter(|row| row.source == source && !row.text.is_empty()))
     }
 
+    fn erasures(&self) -> Result<u32, StoreError> {
+        self.with(|db| db.prepare_cached("SELECT count FROM erasures")?.query_one([], |row| row.get(0)))
+    }
+
     /// The key and time of the last row up to `key`.
     fn last_row(&self, kind: Kind, key: i64) -> Result<Option<(i64, u64)>, StoreError> {
         let select = format!("SELECT key, time FROM {} WHERE key <= ? ORDER BY key DESC LIMIT 1", kind.table());
@@ -159,7 +163,8 @@ impl Search {
         loop {
             let before = Mark::read(db, kind)?;
             let (read, last) = (before.row.map_or(0, |row| row.0), newest.map_or(0, |row| row.0));
-            if before.row != newest && self.store.last_row(kind, read)? != before.row {
+            let erasures = self.store.erasures()?;
+            if before.row.is_some() && (before.erasures != erasures || self.store.last_row(kind, read)? != before.row) {
                 // An erasure moves the mark just after it removes rows.
                 let _turn = db.unchecked_transaction()?;
                 if Mark::read(db, kind)? == before {
@@ -180,7 +185,7 @@ impl Search {
             documents.retain(|document| !document.text.is_empty());
             // Conversations that ran at once are taken apart, so that neighbours are real ones.
             documents.sort_by_key(|document| document.conversation);
-            let mut after = Mark { row: Some(row), ..before.clone() };
+            let mut after = Mark { row: Some(row), erasures, ..before.clone() };
             let batch = analyse(&documents, &mut after, &mut analyzer);
 
             let turn = db.unchecked_transaction()?;
@@ -210,6 +215,7 @@ impl Search {
             if let Some(erase) = erase.take() {
                 rows.extend(self.store.with(|store| {
                     let turn = store.unchecked_transaction()?;
+                    store.execute("UPDATE erasures SET count = count + 1", [])?;
                     erase(store).and_then(|rows| turn.commit().map(|()| rows))
                 })?);
             }
@@ -232,7 +238,7 @@ impl Search {
                     }
                 }
                 mark.row = self.store.last_row(kind, mark.row.map_or(0, |row| row.0))?;
-                Mark { erasures: mark.erasures + 1, ..mark }.write(db, kind)?;
+                Mark { erasures: self.store.erasures()?, ..mark }.write(db, kind)?;
             }
             turn.commit()?;
             Ok(sqlite::scour(db)?)

@@ -15,7 +15,7 @@ const ENDINGS: &str = "했습니다 하세요 합니다 습니다 입니다 에�
 const DOUBTFUL_ENDINGS: &str = "이 가 의 도 만 로 와 과 랑 다 고 요 해 한 할";
 
 /// How much a term says.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Weight {
     /// Searched for only when a query has nothing else.
     Common,
@@ -30,6 +30,7 @@ enum Script {
     Hangul,
     /// Chinese, Japanese, Thai, Lao, Khmer and Burmese.
     Unspaced,
+    Emoji,
     None,
 }
 
@@ -41,6 +42,7 @@ fn script(c: char) -> Script {
         '\u{e00}'..='\u{eff}' | '\u{1000}'..='\u{109f}' | '\u{1780}'..='\u{17ff}' => Script::Unspaced,
         // The vowel signs of Indic scripts are not all letters.
         '\u{900}'..='\u{963}' | '\u{966}'..='\u{dff}' => Script::Spaced,
+        '\u{2600}'..='\u{27bf}' | '\u{1f300}'..='\u{1faff}' => Script::Emoji,
         _ if !c.is_alphanumeric() => Script::None,
         '\u{3005}'..='\u{9fff}' | '\u{f900}'..='\u{faff}' | '\u{20000}'.. => Script::Unspaced,
         _ => Script::Spaced,
@@ -92,6 +94,7 @@ impl Analyzer {
                 Script::Spaced => self.token(run, emit),
                 Script::Hangul => hangul(run, emit),
                 Script::Unspaced => unspaced(run, emit),
+                Script::Emoji => grams(run, 1).for_each(|(emoji, _)| emit(emoji, Weight::Key)),
                 Script::None => {}
             }
         }
@@ -268,6 +271,7 @@ mod tests {
             ("東京で会議", "明日は会議が東京であります"),
             ("parse_header http", "parseHeader(HTTPServer)"),
             ("main.rs", "src/bin/main.rs:40"),
+            ("🎉", "party🎉🎈"),
             ("серверы", "Сервер"),
         ] {
             let found: HashSet<_> = terms(text).into_iter().map(|(term, _)| term).collect();
