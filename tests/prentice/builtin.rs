@@ -100,7 +100,7 @@ fn the_built_in_model_uses_a_fact_until_it_goes_stale() {
 fn the_built_in_embeddings_recall_by_meaning_and_leave_out_the_unrelated() {
     let records = ["My dog is called Rex", "The invoices are kept in the blue drawer", "배포는 금요일에만 합니다"];
     for (model, task, wanted) in
-        [("builtin", "What did I name my puppy?", "Rex"), ("multilingual", "청구서 어디 있지?", "drawer")]
+        [("builtin", "What did I name my puppy?", "Rex"), ("multilingual", "우리 강아지 이름이 뭐야?", "Rex")]
     {
         let world = World::learner();
         records.iter().for_each(|lemma| drop(world.add(&[lemma])));
