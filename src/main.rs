@@ -66,7 +66,9 @@ async fn act() -> anyhow::Result<ExitCode> {
         }
         Action::Index { rebuild } => search::index(agent, rebuild, watcher, json).await,
         Action::Grants { change } => reports::grants(agent, change, json),
-        Action::Setup { model, base_url, embeddings } => setup::setup(agent, model, base_url, embeddings, json).await,
+        Action::Setup { model, base_url, embeddings } => {
+            setup::setup(agent, model, base_url, embeddings, watcher, json).await
+        }
         Action::Doctor => reports::doctor(agent, json).await,
     }
 }

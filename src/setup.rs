@@ -11,6 +11,7 @@ use prentice_agent::setup::{Pick, hosted, models_at};
 
 use crate::print::{complain, inert, print, print_json, tell};
 use crate::reports::list;
+use crate::watcher::Watcher;
 
 /// Without a terminal to ask in, takes the first model at hand.
 pub async fn setup(
@@ -18,6 +19,7 @@ pub async fn setup(
     model: Option<String>,
     base_url: Option<String>,
     embeddings: Option<String>,
+    watcher: Watcher,
     json: bool,
 ) -> Result<ExitCode> {
     if let Some(name) = &embeddings {
@@ -30,7 +32,7 @@ pub async fn setup(
     let (pick, path) = loop {
         let pick = match &model {
             Some(model) => Pick { model: model.clone(), base_url: base_url.clone(), key: None },
-            None if asks => ask(agent).await?,
+            None if asks => ask(agent, &watcher).await?,
             None => Pick {
                 model: agent.offers().await?.into_iter().next().map_or("builtin".into(), |offer| offer.model),
                 ..Pick::default()
@@ -42,6 +44,7 @@ pub async fn setup(
             saved => break (pick, saved?),
         }
     };
+    drop(watcher);
     if asks {
         let choices = [
             ("builtin", "Yes, in English: 135 MB, downloaded in the background"),
@@ -68,7 +71,7 @@ fn select(prompt: &str, items: &[String]) -> dialoguer::Result<usize> {
     Select::with_theme(&ColorfulTheme::default()).with_prompt(prompt).items(items).default(0).max_length(12).interact()
 }
 
-async fn ask(agent: &Agent) -> Result<Pick> {
+async fn ask(agent: &Agent, watcher: &Watcher) -> Result<Pick> {
     let theme = ColorfulTheme::default();
     let input = |prompt: &str, default: &str| {
         Input::<String>::with_theme(&theme).with_prompt(prompt).default(default.into()).interact_text()
@@ -81,6 +84,7 @@ async fn ask(agent: &Agent) -> Result<Pick> {
             .map(|key| Some(key).filter(|key| !key.is_empty()))
     };
     let offers = agent.offers().await?;
+    watcher.catch_up();
     let others = [
         "A hosted provider, with an API key",
         "Another server, by its address",

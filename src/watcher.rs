@@ -10,15 +10,15 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use crate::screen::Screen;
 
 /// It has a thread of its own, since indexing keeps the main one busy. Dropping it clears the live line.
-pub struct Watcher(Option<(mpsc::Sender<()>, JoinHandle<()>)>);
+pub struct Watcher(Option<(mpsc::SyncSender<()>, JoinHandle<()>)>);
 
 impl Watcher {
     pub fn start(mut events: UnboundedReceiver<Event>) -> Self {
-        let (stop, stopped) = mpsc::channel();
+        let (stop, stopped) = mpsc::sync_channel(0);
         let watch = move || {
             let (mut screen, mut is_slow, mut goes_on) = (Screen::new(), false, true);
             while goes_on {
-                goes_on = stopped.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout);
+                goes_on = stopped.recv_timeout(Duration::from_millis(100)) != Err(RecvTimeoutError::Disconnected);
                 for event in std::iter::from_fn(|| events.try_recv().ok()) {
                     is_slow |= matches!(event, Event::Progress { .. });
                     screen.show(event);
@@ -30,6 +30,11 @@ impl Watcher {
             screen.clear();
         };
         Self(Some((stop, std::thread::spawn(watch))))
+    }
+
+    /// Waits until the events so far are drawn: the second call is taken only once the first has been dealt with.
+    pub fn catch_up(&self) {
+        self.0.iter().for_each(|(call, _)| _ = call.send(()).and_then(|()| call.send(())));
     }
 
     /// Stops once there is a result to print.

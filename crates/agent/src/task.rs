@@ -156,7 +156,10 @@ impl Agent {
         let mut report = match cancel.run_until_cancelled(open).await {
             None => Report::new(Outcome::Cancelled, Some("Cancelled.".into())),
             Some(Err(error)) => Report::new(Outcome::Failed, Some(error.to_string())),
-            Some(Ok(ControlFlow::Break(report))) => report,
+            Some(Ok(ControlFlow::Break(report))) => {
+                events.send(Event::Text { text: report.answer.clone() });
+                report
+            }
             Some(Ok(ControlFlow::Continue(said))) => {
                 let tools = &prentice_tools::solver(workspace.clone(), desk.clone(), recollection.clone());
                 let (model, summarizer, monitor) = (&*model, &*summarizer, Some(&scene as _));

@@ -65,7 +65,12 @@ impl Recollection {
             met.iter().filter(|record| record.needs_review).map(|record| record.id.clone()).collect();
         // A refusal, a cancel or a provider's error is no fault of what was recalled.
         if is_done || (matches!(report.outcome, Outcome::Failed | Outcome::OutOfBudget) && !report.is_unanswered) {
-            let used = met.iter().filter(|record| record.status != Status::Stale && !record.category.is_order());
+            let is_from_here = |record: &Record| {
+                record.provenance.iter().any(|source| source.conversation.as_ref() == Some(&conversation.id))
+            };
+            let used = met.iter().filter(|record| {
+                record.status != Status::Stale && !record.category.is_order() && !is_from_here(record)
+            });
             for record in used {
                 conversation.add_use(&record.id, first, is_done)?;
                 review.extend(if is_done { None } else { memory.demote(&record.id)? });
