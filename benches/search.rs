@@ -1,6 +1,7 @@
 //! How well and how fast search finds: `cargo bench --bench search -- [quality FOLDER [EMBEDDINGS…] | alone]`.
 //!
-//! `quality` reads `NAME.chat.jsonl` and `NAME.queries.jsonl` (`{"query", "relevant": [ids]}`) from the folder.
+//! `quality` reads `NAME.chat.jsonl` and `NAME.queries.jsonl` (`{"query", "relevant": [ids]}`) from the folder,
+//! or `skills.jsonl` (`{"name", "description"}`) and `queries.jsonl`.
 //! Otherwise, generated messages are searched by Prentice and by Hermes Agent, which `.ci/peers bench` installs.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
@@ -16,6 +17,7 @@ use serde_json::{Value, json};
 use support::everyday::peers;
 use support::*;
 
+const MESSAGES: [&str; 4] = ["--in", "conversations", "--limit", "10"];
 const ROUNDS: usize = 9;
 const MESSAGES_A_CHAT: usize = 20;
 const COMMONEST: &str = "the to and of is in it that for you with on this file error server test build database config";
@@ -33,9 +35,9 @@ print(json.dumps([statistics.median(times(query)) * 1000 for query in sys.argv[2
 db.close()";
 
 /// One answer for each query.
-fn search(world: &World, queries: &[&str]) -> Vec<Value> {
+fn search(world: &World, place: [&str; 4], queries: &[&str]) -> Vec<Value> {
     world.write("queries", queries.join("\n"));
-    let mut command = world.command(&["search", "-", "--in", "conversations"]);
+    let mut command = world.command(&[&["search", "-"], &place[..]].concat());
     let run = Run::of(
         command.env("HF_HOME", peers().join("huggingface")).stdin(File::open(world.workspace.join("queries")).unwrap()),
     );
@@ -43,33 +45,48 @@ fn search(world: &World, queries: &[&str]) -> Vec<Value> {
     run.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// For each query in the file `asked`, the share of what is relevant that is among the hits, and the time.
+fn judge(world: &World, embeddings: &str, place: [&str; 4], asked: &Path) -> Vec<(f64, f64)> {
+    world.configure(&format!("search.embeddings = '{embeddings}'"), "");
+    assert_eq!(Run::of(world.command(&["index"]).env("HF_HOME", peers().join("huggingface"))).code, 0);
+    let asked = lines(asked);
+    let score = |(asked, answer): (&Value, Value)| {
+        let (relevant, hits) = (asked["relevant"].as_array().unwrap(), answer["hits"].as_array().unwrap());
+        let found = relevant.iter().filter(|id| hits.iter().any(|hit| hit["id"] == **id)).count();
+        (found as f64 / relevant.len() as f64, answer["ms"].as_f64().unwrap())
+    };
+    let queries: Vec<_> = asked.iter().map(|one| one["query"].as_str().unwrap().replace('\n', " ")).collect();
+    asked.iter().zip(search(world, place, &Vec::from_iter(queries.iter().map(String::as_str)))).map(score).collect()
+}
+
+fn lines(path: &Path) -> Vec<Value> {
+    fs::read_to_string(path).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 fn quality(folder: &Path, embeddings: &str) {
-    let (mut shares, mut times, mut chats) =
-        (Vec::new(), Vec::new(), Vec::from_iter(fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path())));
-    chats.sort();
-    for chat in chats.iter().filter_map(|path| path.to_str()).filter(|path| path.ends_with(".chat.jsonl")) {
-        let world = World::new();
-        world.json(&["import", "chat", chat]);
-        world.configure(&format!("search.embeddings = '{embeddings}'"), "");
-        assert_eq!(Run::of(world.command(&["index"]).env("HF_HOME", peers().join("huggingface"))).code, 0);
-        let asked = fs::read_to_string(chat.replace(".chat.", ".queries.")).unwrap();
-        let asked: Vec<Value> = asked.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-        for (asked, answer) in
-            asked.iter().zip(search(&world, &Vec::from_iter(asked.iter().map(|one| one["query"].as_str().unwrap()))))
-        {
-            let (relevant, hits) = (asked["relevant"].as_array().unwrap(), answer["hits"].as_array().unwrap());
-            shares.push(
-                relevant.iter().filter(|id| hits.iter().any(|hit| hit["id"] == **id)).count() as f64
-                    / relevant.len() as f64,
-            );
-            times.push(answer["ms"].as_f64().unwrap());
+    let mut scores = Vec::new();
+    for path in fs::read_dir(folder).unwrap().flatten().map(|entry| entry.path()) {
+        let (world, name) = (World::new(), path.to_str().unwrap());
+        if name.ends_with(".chat.jsonl") {
+            world.json(&["import", "chat", name]);
+            scores.extend(judge(&world, embeddings, MESSAGES, name.replace(".chat.", ".queries.").as_ref()));
+        } else if path.ends_with("skills.jsonl") {
+            lines(&path).iter().for_each(|skill| {
+                world.write_skill(
+                    world.state("skills"),
+                    skill["name"].as_str().unwrap(),
+                    &skill["description"].to_string(),
+                    "",
+                )
+            });
+            scores.extend(judge(&world, embeddings, ["--in", "skills", "--limit", "5"], &folder.join("queries.jsonl")));
         }
     }
-    let share = shares.iter().sum::<f64>() / shares.len() as f64;
+    let share = scores.iter().map(|(share, _)| share).sum::<f64>() / scores.len() as f64;
     println!(
-        "{embeddings:<50} {share:.3} of the evidence is in the top 10, over {} queries; {:.1} ms each",
-        shares.len(),
-        median(times)
+        "{embeddings:<50} {share:.3} found, over {} queries; {:.1} ms each",
+        scores.len(),
+        median(scores.iter().map(|(_, ms)| *ms))
     );
 }
 
@@ -114,7 +131,7 @@ fn prentice(messages: usize, queries: &[&str]) -> (World, Vec<f64>) {
     let started = Instant::now();
     world.json(&["import", "chat", "chats.jsonl"]);
     let import = started.elapsed().as_secs_f64();
-    let answers = search(&world, &queries.repeat(ROUNDS));
+    let answers = search(&world, MESSAGES, &queries.repeat(ROUNDS));
     assert!(answers.iter().all(|answer| answer["hits"].as_array().unwrap().len() == 10));
     let times = (0..queries.len())
         .map(|at| median(answers[at..].iter().step_by(queries.len()).map(|answer| answer["ms"].as_f64().unwrap())));

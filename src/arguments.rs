@@ -20,6 +20,35 @@ pub struct Arguments {
     pub json: bool,
 }
 
+impl Arguments {
+    /// After `skills run NAME`, an option that is not Prentice's is the script's, which clap cannot be told.
+    pub fn read() -> Self {
+        let mut words: Vec<_> = std::env::args_os().collect();
+        if let Some(at) = words.windows(2).take(3).position(|two| two == ["skills", "run"]) {
+            let known = How::augment_args(clap::Command::new(""));
+            let (mut rest, mut theirs) = (words.split_off(at + 2).into_iter(), vec!["--".into()]);
+            while let Some(word) = rest.next() {
+                let option = word
+                    .to_str()
+                    .and_then(|word| word.strip_prefix("--"))
+                    .map(|option| option.split_once('=').map_or((option, false), |(name, _)| (name, true)));
+                let own =
+                    option.and_then(|(name, _)| known.get_arguments().find(|known| known.get_long() == Some(name)));
+                match (option, own) {
+                    (Some(("", _)), _) => theirs.extend(rest.by_ref()),
+                    (Some(("json" | "help", _)), _) | (Some((_, true)), Some(_)) => words.push(word),
+                    (_, Some(own)) => words.extend(
+                        [word].into_iter().chain(own.get_action().takes_values().then(|| rest.next()).flatten()),
+                    ),
+                    _ => theirs.push(word),
+                }
+            }
+            words.extend(theirs);
+        }
+        Self::parse_from(words)
+    }
+}
+
 #[derive(Subcommand)]
 pub enum Action {
     /// Do one task in the current folder and print the answer
@@ -46,7 +75,12 @@ pub enum Action {
         #[command(subcommand)]
         action: Option<MemoryAction>,
     },
-    /// Search conversations and memory
+    /// See, run, install and revert skills
+    Skills {
+        #[command(subcommand)]
+        action: Option<SkillAction>,
+    },
+    /// Search conversations, memory and skills
     #[command(
         after_help = "A query is plain words in any language. A date in it, such as \"in May\" or \"last week\", \
                             favours those days."
@@ -124,15 +158,21 @@ pub struct Run {
     /// What to do. With --continue or --resume it may be left out
     #[arg(required_unless_present_any = ["latest", "resume"])]
     pub task: Vec<String>,
-    /// PROVIDER/MODEL, builtin, builtin/REPO, or the path of a model
-    #[arg(short, long)]
-    pub model: Option<String>,
     /// Go on with this folder's last conversation
     #[arg(short = 'c', long = "continue")]
     pub latest: bool,
     /// Go on with a conversation by its id
     #[arg(long, value_name = "ID", conflicts_with = "latest")]
     pub resume: Option<String>,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Args)]
+pub struct How {
+    /// PROVIDER/MODEL, builtin, builtin/REPO, or the path of a model
+    #[arg(short, long)]
+    pub model: Option<String>,
     /// What commands may write [default: workspace]
     #[arg(long, value_name = "MODE", value_parser = one_of::<Mode>(&["read-only", "workspace", "full"]))]
     pub sandbox: Option<Mode>,
@@ -150,6 +190,81 @@ pub struct Run {
     pub commands: bool,
     #[command(flatten)]
     pub learning: Learning,
+}
+
+#[derive(Subcommand)]
+pub enum SkillAction {
+    /// Show the tree, with uses, success rate and tokens saved
+    List {
+        /// Archived ones too
+        #[arg(long)]
+        all: bool,
+    },
+    /// Show a skill's text, script and evidence
+    Show { name: String },
+    /// Run a skill's script, with no model unless it fails
+    Run(RunSkill),
+    /// Install from a folder, an archive, a git address or a hub
+    Install {
+        source: String,
+        /// Only the skill of this name; may be repeated
+        #[arg(long, value_name = "NAME")]
+        only: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Fetch installed skills again, keeping your edits
+    Update {
+        names: Vec<String>,
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Update all, and install what is new in their sources
+    Sync {
+        #[command(flatten)]
+        consent: Consent,
+    },
+    /// Search a hub
+    Search {
+        query: Vec<String>,
+        /// Its address; may be repeated [default: hubs under [skills] in the settings]
+        #[arg(long, value_name = "URL")]
+        hub: Vec<String>,
+    },
+    /// Remove a skill, and keep its versions
+    Remove { name: String },
+    /// List the versions of all skills, or of one with their diffs
+    Log {
+        name: Option<String>,
+        /// How many, newest first
+        #[arg(long, value_name = "N", default_value_t = 20)]
+        limit: u32,
+    },
+    /// Go back to a version in the log, or else to the files as they last were
+    Revert { name: String, version: Option<usize> },
+    /// Make the change that the curator proposed to a skill of yours
+    Accept { name: String },
+    /// Turn that change down
+    Decline { name: String },
+}
+
+#[derive(Args)]
+pub struct RunSkill {
+    pub name: String,
+    /// For the script. After `--`, even one of the options below is the script's
+    pub args: Vec<String>,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Args)]
+pub struct Consent {
+    /// Only show the scan
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Do not ask, even if the scan has warnings
+    #[arg(long)]
+    pub yes: bool,
 }
 
 #[derive(Args)]
@@ -185,6 +300,7 @@ pub struct Search {
 pub enum Place {
     Conversations,
     Memory,
+    Skills,
 }
 
 #[derive(Subcommand)]

@@ -9,15 +9,16 @@ mod run;
 mod screen;
 mod search;
 mod setup;
+mod skills;
 mod watcher;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
-use prentice_agent::{Agent, Error, Which};
+use clap::CommandFactory;
+use prentice_agent::{Agent, Error, Options, Which};
 use prentice_core::protocol::Events;
 
-use crate::arguments::{Action, Arguments, Source};
+use crate::arguments::{Action, Arguments, RunSkill, SkillAction, Source};
 use crate::watcher::Watcher;
 
 fn main() -> ExitCode {
@@ -39,10 +40,19 @@ async fn act() -> anyhow::Result<ExitCode> {
     if prentice_agent::is_learner() {
         return Ok(Agent::open(Events::channel().0)?.learn_in_background().await.map(|()| ExitCode::SUCCESS)?);
     }
-    let (Arguments { action, json }, (events, heard)) = (Arguments::parse(), Events::channel());
+    let (Arguments { action, json }, (events, heard)) = (Arguments::read(), Events::channel());
     let action = match action {
         None => return Ok(Arguments::command().print_help().map(|()| ExitCode::SUCCESS)?),
-        Some(Action::Run(arguments)) => return run::run(Agent::open(events), heard, arguments, json).await,
+        Some(Action::Run(arguments)) => return run::run(Agent::open(events), heard, run::task(arguments)?, json).await,
+        Some(Action::Skills { action: Some(SkillAction::Run(RunSkill { name, args, how })) }) => {
+            return run::run(
+                Agent::open(events),
+                heard,
+                (Options { skill: Some((name, args)), ..Options::default() }, how),
+                json,
+            )
+            .await;
+        }
         Some(action) => action,
     };
     let (agent, watcher) = (&Agent::open(events)?, Watcher::start(heard));
@@ -51,6 +61,7 @@ async fn act() -> anyhow::Result<ExitCode> {
         Action::Undo { redo } => reports::undo(agent, redo, json),
         Action::Accept { yes, drop } => reports::accept(agent, yes, drop, json),
         Action::Memory { action } => memory::memory(agent, action, watcher, json).await,
+        Action::Skills { action } => skills::skills(agent, action, watcher, json).await,
         Action::Search(arguments) => search::search(agent, arguments, watcher, json).await,
         Action::Feedback { verdict, words, conversation, learning } => {
             let which = conversation.map_or(Which::Latest, Which::Id);

@@ -8,7 +8,7 @@ use prentice_agent::Agent;
 use prentice_agent::learn::check::Verdict;
 use prentice_agent::learn::gate::{Admitted, Draft, Revision};
 use prentice_agent::learn::log::Change;
-use prentice_agent::learn::record::{Proposal, Record, Status};
+use prentice_agent::learn::record::{Proposal, Record, Source, Status};
 use prentice_agent::learn::{Memory, day, markdown};
 use prentice_core::text::{count, one_line};
 use serde_json::json;
@@ -142,8 +142,14 @@ fn show(memory: &Memory, id: &str, json: bool) -> Result<ExitCode> {
     ] {
         text.iter().for_each(|text| print(&hang(&faint(&format!("{label:<10}")), text)));
     }
-    print(&format!("\n{}", style("Evidence").bold()));
-    for source in &record.provenance {
+    evidence(&record.provenance);
+    print(&format!("\n{}", style("History").bold()));
+    log(&history, false)
+}
+
+pub fn evidence(sources: &[Source]) {
+    sources.first().iter().for_each(|_| print(&format!("\n{}", style("Evidence").bold())));
+    for source in sources {
         let place = source.conversation.as_ref().map(|id| format!(" of conversation {id}")).unwrap_or_default();
         print(&faint(&format!(
             "{}{place}, {}{}",
@@ -154,8 +160,6 @@ fn show(memory: &Memory, id: &str, json: bool) -> Result<ExitCode> {
         source.command.lines().for_each(|line| print(&format!("  {}", style(inert(line)).cyan())));
         source.text.lines().for_each(|line| print(&format!("  {} {}", faint("│"), inert(line))));
     }
-    print(&format!("\n{}", style("History").bold()));
-    log(&history, false)
 }
 
 fn check(checked: Vec<(Record, Verdict)>, json: bool) -> Result<ExitCode> {

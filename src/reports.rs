@@ -49,6 +49,12 @@ pub fn undo(agent: &Agent, redo: bool, json: bool) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
+/// A key that was pressed before the question answers nothing.
+pub fn confirm(question: &str) -> dialoguer::Result<bool> {
+    let _ = rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush);
+    dialoguer::Confirm::new().with_prompt(question).default(false).wait_for_newline(true).interact()
+}
+
 pub fn accept(agent: &Agent, yes: bool, discard: bool, json: bool) -> Result<ExitCode> {
     let held = agent.held()?;
     list(&held, json, "No change is waiting here.", |held| coloured_diff(&held.diff))?;
@@ -56,11 +62,7 @@ pub fn accept(agent: &Agent, yes: bool, discard: bool, json: bool) -> Result<Exi
         return Ok(ExitCode::SUCCESS);
     }
     let can_ask = !json && !discard && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let accepted = yes
-        || (can_ask && {
-            let _ = rustix::termios::tcflush(std::io::stdin(), rustix::termios::QueueSelector::IFlush);
-            dialoguer::Confirm::new().with_prompt("Apply this?").default(false).wait_for_newline(true).interact()?
-        });
+    let accepted = yes || (can_ask && confirm("Apply this?")?);
     if accepted || discard {
         agent.settle(&held, accepted)?;
     }

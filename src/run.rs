@@ -10,7 +10,7 @@ use prentice_core::protocol::{Command, Event, Outcome, Report, Scope};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 
-use crate::arguments::Run;
+use crate::arguments::{How, Run};
 use crate::keyboard::{Key, Keyboard};
 use crate::print;
 use crate::screen::Screen;
@@ -18,17 +18,23 @@ use crate::screen::Screen;
 /// Keys that come sooner than this after a question was put were not typed in answer to it.
 const READING_TIME: Duration = Duration::from_millis(250);
 
+/// What `prentice run` asks for.
+pub fn task(Run { task, latest, resume, how }: Run) -> Result<(Options, How), Error> {
+    let text = Some(task.join(" ")).filter(|text| !text.trim().is_empty());
+    let conversation = resume.map_or(if latest { Which::Latest } else { Which::New }, Which::Id);
+    if text.is_none() && matches!(conversation, Which::New) {
+        return Err(Error::Usage("The task is empty. Say what to do.".into()));
+    }
+    let attachment = (!how.commands && !std::io::stdin().is_terminal()).then(|| Box::new(std::io::stdin()) as _);
+    Ok((Options { text, attachment, conversation, ..Options::default() }, how))
+}
+
 pub async fn run(
     agent: prentice_agent::Result<Agent>,
     mut events: UnboundedReceiver<Event>,
-    arguments: Run,
+    (options, arguments): (Options, How),
     json: bool,
 ) -> anyhow::Result<ExitCode> {
-    let text = Some(arguments.task.join(" ")).filter(|text| !text.trim().is_empty());
-    let conversation = arguments.resume.map_or(if arguments.latest { Which::Latest } else { Which::New }, Which::Id);
-    if text.is_none() && matches!(conversation, Which::New) {
-        return Err(Error::Usage("The task is empty. Say what to do.".into()).into());
-    }
     let (commands, received) = mpsc::unbounded_channel();
     let screen = (!json).then(Screen::new);
     let is_live = screen.as_ref().is_some_and(Screen::is_live);
@@ -37,9 +43,6 @@ pub async fn run(
         relay_commands(commands.clone());
     }
     let options = Options {
-        text,
-        attachment: (!arguments.commands && !std::io::stdin().is_terminal()).then(|| Box::new(std::io::stdin()) as _),
-        conversation,
         model: arguments.model,
         mode: arguments.sandbox,
         allow: arguments.allow,
@@ -47,6 +50,7 @@ pub async fn run(
         max_tokens: arguments.max_tokens,
         learn: arguments.learning.learn,
         attended: arguments.commands || (keyboard.is_some() && !json && std::io::stderr().is_terminal()),
+        ..options
     };
     let pace = Duration::from_millis(if is_live { 100 } else { 15_000 });
     let mut front = Front { screen, commands, typed: String::new(), questions: VecDeque::new(), asked: Instant::now() };

@@ -249,10 +249,8 @@ impl Screen {
                 outcome => format!("{} {}", paint(&format!("{outcome}:"), colour.bold()), inert(reason)),
             });
         }
-        let mut facts = vec![
-            count(report.steps as usize, "step"),
-            format!("{} tokens", HumanCount(report.usage.input.saturating_add(report.usage.output))),
-        ];
+        let mut facts =
+            vec![count(report.steps as usize, "step"), format!("{} tokens", HumanCount(report.usage.total()))];
         facts.push(format!("{:.1} s", self.started.elapsed().as_secs_f32()));
         facts.extend(
             (!report.changed.is_empty()).then(|| format!("`prentice undo` puts back {}", some_of(&report.changed, 3))),

@@ -36,6 +36,7 @@ async fn answer(memory: &Memory, text: &str, arguments: &Search) -> Result<Answe
     let kinds: &[Kind] = match arguments.place {
         Some(Place::Conversations) => &[Kind::Messages],
         Some(Place::Memory) => &[Kind::Records],
+        Some(Place::Skills) => &[Kind::Skills],
         None => &Kind::ALL,
     };
     let query = query.among(if arguments.all { &[] } else { &memory.scopes });
@@ -45,6 +46,7 @@ async fn answer(memory: &Memory, text: &str, arguments: &Search) -> Result<Answe
 
 pub async fn search(agent: &Agent, arguments: Search, watcher: Watcher, json: bool) -> Result<ExitCode> {
     let (memory, text) = (agent.memory()?, arguments.query.join(" "));
+    memory.skills().sync(false)?;
     if text == "-" {
         // Each line gets its answer, so that the two stay in step.
         for line in std::io::stdin().lock().split(b'\n') {
@@ -63,6 +65,7 @@ pub async fn search(agent: &Agent, arguments: Search, watcher: Watcher, json: bo
     list(&answer.hits, false, "Nothing was found.", |hit| {
         let (id, about, found) = match hit {
             Hit::Record { id, text, status, .. } => (id, format!("memory, {status}"), text),
+            Hit::Skill { id, text, status } => (id, format!("skill, {status}"), text),
             Hit::Message(message) => (
                 &message.id,
                 format!("{}, {}, in {}", one_line(message.speaker(), 10), day(message.time), message.conversation),

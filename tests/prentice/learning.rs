@@ -48,7 +48,10 @@ fn the_distiller_has_no_tools_and_no_grade_and_the_curator_gets_the_feedback() {
     assert_has!(curator.last(), "user:2 (feedback: thumbs down): \"wrong file\"", "Found: the port");
     let tools: Vec<_> =
         curator.body["tools"].as_array().unwrap().iter().map(|tool| &tool["function"]["name"]).collect();
-    assert_eq!(json!(tools), json!(["probe", "memory_create", "memory_update", "memory_delete"]));
+    assert_eq!(
+        json!(tools),
+        json!(["probe", "memory_create", "memory_update", "memory_delete", "skill_write", "skill_patch"])
+    );
 }
 
 #[test]

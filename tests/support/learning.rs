@@ -80,6 +80,21 @@ impl World {
         self.json(&[&["memory", "add"], arguments].concat())["id"].as_str().unwrap().into()
     }
 
+    /// A skill as a user writes one, in the folder `under` of the workspace.
+    pub fn write_skill(&self, under: impl AsRef<Path>, name: &str, description: &str, body: &str) {
+        self.write(
+            under.as_ref().join(name).join("SKILL.md"),
+            format!("---\nname: {name}\ndescription: {description}\n---\n{body}\n"),
+        );
+    }
+
+    /// `NAME STATUS` of each that is not built in.
+    pub fn skills(&self) -> Vec<String> {
+        let all = self.json(&["skills", "list"]);
+        let own = all.as_array().unwrap().iter().filter(|skill| skill["category"] != "built-in");
+        own.map(|skill| format!("{} {}", skill["name"].as_str().unwrap(), skill["status"].as_str().unwrap())).collect()
+    }
+
     /// The ids of a search's hits.
     pub fn find(&self, arguments: &[&str]) -> Vec<String> {
         let hits = self.json(&[&["search"], arguments].concat())["hits"].take();

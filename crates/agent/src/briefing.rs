@@ -7,10 +7,10 @@ use prentice_core::dialect::shell::INPUT;
 use prentice_core::environment::{Access, Mode, Opened};
 use prentice_core::journal::Entry;
 use prentice_core::protocol::Events;
+use prentice_core::text::text_reader;
 use prentice_core::text::{decode, head, head_and_tail, paragraphs};
 use prentice_core::tool::Captured;
 use prentice_shell::{Capture, Setup, files};
-use prentice_tools::text_reader;
 
 use crate::places::Places;
 use crate::survey::preview;

@@ -123,7 +123,8 @@ impl Agent {
     pub fn import_chats(&self, path: &Path) -> Result<Imported> {
         let (memory, mut imported) = (self.memory()?, Imported::default());
         let file = std::fs::File::open(path).map_err(cannot("read", path))?;
-        let (size, mut reader) = (file.metadata().map_or(0, |found| found.len()), prentice_tools::text_reader(file));
+        let (size, mut reader) =
+            (file.metadata().map_or(0, |found| found.len()), prentice_core::text::text_reader(file));
         let (mut batch, mut line, mut read, mut stored) = (Vec::new(), Vec::new(), 0, 0);
         for number in 1.. {
             line.clear();

@@ -55,14 +55,8 @@ impl Grants {
     /// Asks for `wanted`, and fails with words that name the rule and the way to grant it.
     pub async fn require(&self, wanted: &[Access], reason: String) -> Result<(), ToolError> {
         let names: Vec<_> = wanted.iter().map(Access::to_string).collect();
-        let quote = |name: &String| {
-            if name.chars().all(|c| c.is_alphanumeric() || "/:._-".contains(c)) {
-                name.clone()
-            } else {
-                format!("'{}'", name.replace('\'', r"'\''"))
-            }
-        };
-        let flags: Vec<_> = names.iter().map(|name| format!("--allow {}", quote(name))).collect();
+        let flags: Vec<_> =
+            names.iter().map(|name| format!("--allow {}", prentice_core::text::shell_quote(name))).collect();
         Err(ToolError::Blocked(match self.ask(wanted, reason).await? {
             Some(true) => return Ok(()),
             Some(false) => format!("The user refused {}.", names.join(" and ")),

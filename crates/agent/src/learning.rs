@@ -137,6 +137,7 @@ impl Agent {
             let (search, embedding) = (self.memory()?.search, self.lock_file("embedding")?);
             search.update(Kind::Messages)?;
             search.embed(Kind::Records).await?;
+            search.embed(Kind::Skills).await?;
             if embedding.try_lock().is_ok() {
                 search.embed(Kind::Messages).await?;
             }

@@ -26,6 +26,7 @@ const LARGEST_NOTES: u64 = 64 << 20;
 pub enum Hit {
     Message(Message),
     Record { id: String, text: String, status: Status, likeness: f32 },
+    Skill { id: String, text: String, status: &'static str },
 }
 
 #[derive(Serialize)]
@@ -43,7 +44,7 @@ pub struct Imported {
     pub refused: Vec<String>,
 }
 
-/// The best `limit` of the kinds asked for. Records come first, and leave half of the places to messages.
+/// The best `limit` of the kinds asked for. Records and skills come first, and leave half of the places to messages.
 pub async fn search(memory: &Memory, query: Query, kinds: &[Kind], limit: usize) -> Result<Vec<Hit>> {
     let query = memory.search.with_meaning(query).await;
     let of = |kind| if kinds.contains(&kind) { limit } else { 0 };
@@ -51,15 +52,26 @@ pub async fn search(memory: &Memory, query: Query, kinds: &[Kind], limit: usize)
         0 => Vec::new(),
         limit => memory.search.find(Kind::Messages, &query, limit, |found| memory.store.message(found.source))?,
     };
-    let records =
-        memory.find(&query, of(Kind::Records).min(limit.div_ceil(2).max(limit - messages.len())), |_, _| true)?;
-    let records = records.into_iter().map(|(record, found)| Hit::Record {
-        id: record.id,
-        text: record.lemma,
-        status: record.status,
-        likeness: found.likeness,
+    let room = limit.div_ceil(2).max(limit - messages.len());
+    let records = memory.find(&query, of(Kind::Records).min(room), |_, _| true)?.into_iter().map(|(record, found)| {
+        (
+            found.score,
+            Hit::Record { id: record.id, text: record.lemma, status: record.status, likeness: found.likeness },
+        )
     });
-    Ok(records.chain(messages.into_iter().map(Hit::Message)).take(limit).collect())
+    let skills =
+        memory.skills().find(&query, of(Kind::Skills).min(room), |_, _| true)?.into_iter().map(|(skill, found)| {
+            (found.score, Hit::Skill { status: skill.status(), id: skill.name, text: skill.description })
+        });
+    let mut known: Vec<_> = records.chain(skills).collect();
+    known.sort_by(|a, b| b.0.total_cmp(&a.0));
+    Ok(known
+        .into_iter()
+        .take(room)
+        .map(|(_, hit)| hit)
+        .chain(messages.into_iter().map(Hit::Message))
+        .take(limit)
+        .collect())
 }
 
 impl Agent {
@@ -75,7 +87,14 @@ impl Agent {
         let values =
             variables.filter_map(|(_, value)| value.into_string().ok()).filter(|value| !value.starts_with('/'));
         let secrets = Secrets::new(values.chain(settings.providers.values().filter_map(|endpoint| endpoint.key())));
-        Ok(Memory::new(store, search, Arc::new(Sandboxed::new(&self.places)), secrets, &self.places.project()))
+        Ok(Memory::new(
+            store,
+            search,
+            Arc::new(Sandboxed::new(&self.places)),
+            secrets,
+            self.places.skills(),
+            &self.places.project(),
+        ))
     }
 
     /// Runs the checks of these records, or of all, and queues what has gone stale for the curator.
@@ -112,7 +131,7 @@ impl Agent {
             if file.metadata()?.len() > LARGEST_NOTES {
                 return Err(std::io::Error::other(format!("it is over {} MB", LARGEST_NOTES >> 20)));
             }
-            std::io::read_to_string(prentice_tools::text_reader(file))
+            std::io::read_to_string(prentice_core::text::text_reader(file))
         };
         let ((listed, skipped), memory) = (markdown::read(&read().map_err(cannot("read", path))?), self.memory()?);
         let refused =
@@ -135,11 +154,14 @@ impl Agent {
 
     /// Brings the index and the embeddings up to date, after looking it over for damage.
     pub async fn index(&self, anew: bool) -> Result<Indexed> {
-        let memory = self.memory()?;
+        let memory = self.with_skills()?;
         memory.search.inspect(anew)?;
         Kind::ALL.iter().try_for_each(|kind| memory.search.update(*kind).map(drop))?;
         let _turn = self.take_turn("embedding", "Waiting for the embedding that runs in the background").await?;
-        let embedded = memory.search.embed(Kind::Records).await? + memory.search.embed(Kind::Messages).await?;
+        let mut embedded = 0;
+        for kind in Kind::ALL {
+            embedded += memory.search.embed(kind).await?;
+        }
         Ok(Indexed { embedded })
     }
 
@@ -148,7 +170,8 @@ impl Agent {
         let (settings, store) = (self.settings()?, self.store()?);
         let conversation = self.conversation(&store, which)?;
         let (claim, (mut history, _)) = (self.places.claim(&conversation.id)?, conversation.load()?);
-        let Some(model) = conversation.last_model()? else {
+        let Some(model) = conversation.last_model()?.or(settings.model.clone()).filter(|_| !history.endings.is_empty())
+        else {
             return Err(Error::Usage(format!("Conversation {} has no answer of Prentice's to rate.", conversation.id)));
         };
         let context = format!("[The user rated the last answer as {}.]", if is_good { "good" } else { "bad" });

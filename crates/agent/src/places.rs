@@ -52,6 +52,10 @@ impl Places {
         self.home.join("search.db")
     }
 
+    pub fn skills(&self) -> PathBuf {
+        self.home.join("skills")
+    }
+
     /// Where a conversation's long outputs are kept.
     pub fn outputs(&self, conversation: &str) -> PathBuf {
         self.home.join("outputs").join(conversation)
@@ -77,10 +81,17 @@ impl Places {
         self.of_workspace("caches")
     }
 
-    /// Reading everywhere but in key stores and Prentice's home.
+    /// Reading everywhere but in key stores and Prentice's home, of which only the skills are open.
+    pub fn reading(&self) -> Policy {
+        let mut policy = Policy::new(&self.user_home, &self.home);
+        self.skills().canonicalize().into_iter().for_each(|skills| policy.allow(&Access::Read(skills)));
+        policy
+    }
+
+    /// The same, for a task.
     pub fn policy(&self) -> Result<Policy> {
-        let policy = Policy::new(&self.user_home, &self.home);
-        if policy.level(&self.workspace) == Level::Hidden {
+        let policy = self.reading();
+        if policy.level(&self.workspace) == Level::Hidden || self.workspace.starts_with(&self.home) {
             return Err(Error::Usage(format!(
                 "{} holds keys or Prentice's own state, so it cannot be a workspace.",
                 self.workspace.display()

@@ -22,6 +22,14 @@ pub struct Settings {
     pub sandbox: Sandbox,
     pub search: Search,
     pub learning: Learning,
+    pub skills: Skills,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Skills {
+    /// The sites that `skills search` asks.
+    pub hubs: Vec<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -83,7 +91,7 @@ pub struct Sandbox {
 fn read(path: &Path) -> Result<String> {
     let mut text = String::new();
     match std::fs::File::open(path)
-        .and_then(|file| std::io::Read::read_to_string(&mut prentice_tools::text_reader(file), &mut text))
+        .and_then(|file| std::io::Read::read_to_string(&mut prentice_core::text::text_reader(file), &mut text))
     {
         Err(error) if error.kind() != std::io::ErrorKind::NotFound => Err(cannot("read", path)(error)),
         _ => Ok(text),

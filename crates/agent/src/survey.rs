@@ -6,8 +6,8 @@ use std::path::Path;
 
 use prentice_core::dialect::shell::{LISTING, MISSING, START, WHOLE};
 use prentice_core::environment::Opened;
+use prentice_core::text::text_reader;
 use prentice_core::text::{decode, head};
-use prentice_tools::text_reader;
 
 use crate::workspace::Workspace;
 

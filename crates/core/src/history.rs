@@ -86,11 +86,20 @@ pub enum Item {
     Guidance(String),
 }
 
+/// The end of the task whose last message has the number `user`.
+#[derive(Debug)]
+pub struct Ending {
+    pub user: u32,
+    pub tokens: u64,
+    pub snapshot: Option<i64>,
+}
+
 #[derive(Debug, Default)]
 pub struct History {
     pub system: String,
     pub orders: String,
     pub items: Vec<Item>,
+    pub endings: Vec<Ending>,
     pub(crate) masked: u32,
     pub(crate) folded: usize,
     pub(crate) summary: String,
@@ -157,7 +166,8 @@ impl History {
                 (self.folded, self.summary) = (items.min(self.items.len()), summary);
                 self.digest = self.digest(limit);
             }
-            Entry::End { outcome, .. } => {
+            Entry::End { outcome, tokens, snapshot, .. } => {
+                self.endings.push(Ending { user: self.users, tokens, snapshot });
                 for item in self.items.iter_mut().rev() {
                     match item {
                         Item::User { ended: Some(_), .. } => break,
@@ -307,7 +317,7 @@ mod tests {
             Just(Entry::Guidance { text: "advice".into() }),
             (0..9u32).prop_map(|through| Entry::Masked { through }),
             (0..9usize).prop_map(|items| Entry::Folded { items, summary: "summary".into(), limit: 20 }),
-            Just(Entry::End { outcome: Outcome::Done, reason: None }),
+            Just(Entry::End { outcome: Outcome::Done, reason: None, tokens: 0, snapshot: None }),
         ]
     }
 

@@ -61,6 +61,12 @@ pub enum Entry {
     End {
         outcome: Outcome,
         reason: Option<String>,
+        /// What it cost.
+        #[serde(default)]
+        tokens: u64,
+        /// The number under which its changes to the workspace were kept.
+        #[serde(default)]
+        snapshot: Option<i64>,
     },
 }
 

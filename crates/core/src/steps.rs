@@ -5,11 +5,11 @@ use std::ops::Range;
 use futures_util::future::join_all;
 
 use crate::history::Step;
-use crate::journal::Entry;
-use crate::model::Call;
+use crate::journal::{Entry, Said};
+use crate::model::{Call, Reply};
 use crate::protocol::{Event, Outcome};
 use crate::task::{Run, Stop};
-use crate::text::count;
+use crate::text::{count, tail};
 use crate::tool::{Context, Output, Tool, ToolError};
 
 const MOST_AT_ONCE: usize = 16;
@@ -30,6 +30,21 @@ impl Run<'_> {
                 number += 1;
                 calls[index].id = format!("call{number:05}");
             }
+        }
+    }
+
+    /// One step that no model chose.
+    pub(crate) async fn perform(&mut self, said: Said, call: Call) -> Result<String, Stop> {
+        let mut calls = vec![call];
+        self.name_calls(&mut calls);
+        self.window = self.task.budget.context * 2;
+        self.record(Entry::User(said))?;
+        self.record(Entry::Assistant { reply: Reply { calls, ..Reply::default() }, estimate: 0 })?;
+        self.run_steps().await?;
+        let output = self.history.newest_steps().iter().find_map(|step| step.output.clone()).unwrap_or_default().0;
+        match output.failed {
+            true if output.blocked.is_none() => Err(Stop(Outcome::Failed, tail(&output.to_text(), 500).into())),
+            _ => Ok(output.body.text),
         }
     }
 

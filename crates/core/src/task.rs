@@ -6,7 +6,7 @@ use tokio::sync::mpsc;
 use crate::CancellationToken;
 use crate::history::History;
 use crate::journal::{Entry, Journal, JournalError, Said};
-use crate::model::{Cut, Model, ModelError, Reply, Request};
+use crate::model::{Call, Cut, Model, ModelError, Reply, Request};
 use crate::progress::{Progress, Verdict};
 use crate::protocol::{Event, Events, Outcome, Report};
 use crate::tool::{Tool, ToolSpec};
@@ -37,6 +37,7 @@ pub trait Monitor: Send + Sync {
 }
 
 /// A role: all that makes one use of the loop differ from another.
+#[derive(Clone, Copy)]
 pub struct Task<'a> {
     /// The role's name in the ledger.
     pub role: &'a str,
@@ -74,18 +75,28 @@ impl From<ModelError> for Stop {
     }
 }
 
-impl<'a> Task<'a> {
-    /// Works on `said` until the model answers or something stops it.
+/// How a task begins.
+pub enum Opening {
+    /// The model answers the user.
+    Said(Said),
+    /// No model is asked: this call is all of the task, and its output is the answer.
+    Call(Said, Call),
+    /// The model takes over from where the history stands, with this advice.
+    Advice(String),
+}
+
+impl Task<'_> {
+    /// Works until the model answers or something stops it.
     pub async fn run(
         self,
-        said: Said,
-        history: &'a mut History,
-        steering: &'a mut mpsc::UnboundedReceiver<String>,
+        opening: Opening,
+        history: &mut History,
+        steering: &mut mpsc::UnboundedReceiver<String>,
     ) -> Report {
         let (cancel, specs) = (self.cancel, self.tools.iter().map(|tool| tool.spec()).collect());
         let mut run = Run { task: self, history, steering, specs, window: 0, report: Report::new(Outcome::Done, None) };
         let cancelled = || Err(Stop(Outcome::Cancelled, "Cancelled.".into()));
-        let ended = cancel.run_until_cancelled(run.work(said)).await.unwrap_or_else(cancelled);
+        let ended = cancel.run_until_cancelled(run.work(opening)).await.unwrap_or_else(cancelled);
         match run.close_open_steps().and(ended) {
             Ok(answer) => run.report.answer = answer,
             Err(Stop(outcome, reason)) => {
@@ -100,9 +111,13 @@ impl<'a> Task<'a> {
 }
 
 impl Run<'_> {
-    async fn work(&mut self, said: Said) -> Result<String, Stop> {
+    async fn work(&mut self, opening: Opening) -> Result<String, Stop> {
         self.close_open_steps()?;
-        self.record(Entry::User(said))?;
+        match opening {
+            Opening::Said(said) => self.record(Entry::User(said))?,
+            Opening::Call(said, call) => return self.perform(said, call).await,
+            Opening::Advice(text) => self.record(Entry::Guidance { text })?,
+        }
         let profile = self.task.model.prepare(self.task.events).await?;
         self.window = profile.window;
         // A small model takes a challenge for a new task.
@@ -155,7 +170,7 @@ impl Run<'_> {
     async fn ask(&mut self) -> Result<(Reply, usize), Stop> {
         let (mut retries, mut refused) = (0, usize::MAX);
         loop {
-            let spent = self.report.usage.input.saturating_add(self.report.usage.output);
+            let spent = self.report.usage.total();
             if let Some(limit) = self.task.budget.tokens.filter(|limit| spent >= *limit) {
                 return Err(Stop(
                     Outcome::OutOfBudget,

@@ -1,5 +1,9 @@
 //! Measuring and shortening text, always on character boundaries.
 
+use std::io::{BufRead, BufReader, Read};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
 use crate::tool::Captured;
 
 const PARTS: usize = 20;
@@ -52,6 +56,23 @@ pub fn one_line(text: &str, limit: usize) -> String {
 /// Bytes as text, with those that are not UTF-8 written as `\xNN`.
 pub fn decode(bytes: &[u8]) -> String {
     bytes.utf8_chunks().map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
+/// Text as people save it: a byte order mark is dropped, and says when the text is UTF-16.
+pub fn text_reader(bytes: impl Read) -> impl BufRead {
+    BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+}
+
+/// `text` as one word of a command.
+pub fn shell_quote(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/:._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// A unified diff, which is coarse if an exact one would take long.
+pub fn diff([old_name, new_name]: [&str; 2], old: &str, new: &str) -> String {
+    let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(old, new);
+    diff.unified_diff().header(old_name, new_name).to_string()
 }
 
 /// Joins the parts that are not empty with blank lines.

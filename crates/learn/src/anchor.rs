@@ -5,7 +5,7 @@ use std::path::Path;
 
 use prentice_core::cues::has;
 use prentice_core::environment::Opened;
-use prentice_core::text::paths;
+use prentice_core::text::{paths, shell_quote};
 use prentice_store::search::words::keywords;
 
 use crate::Memory;
@@ -14,11 +14,6 @@ const MOST_FILES: usize = 200;
 const MOST_BYTES: u64 = 64 << 10;
 /// A longer line is prose, which changes in ways that leave the statement true.
 const LONGEST_LINE: usize = 100;
-
-fn shell_quote(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "._/-".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
 
 impl Memory {
     /// Of the settings in the files that it names, or else in the workspace's top folder, the one whose name it

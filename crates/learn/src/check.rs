@@ -1,6 +1,7 @@
 //! Running a record's check, without a model.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -21,11 +22,17 @@ const AT_ONCE: usize = 8;
 /// Looks at the world, and is kept by the kernel from changing it or reaching the network.
 #[async_trait]
 pub trait Prober: Send + Sync {
-    /// An error says why the script could not run, or not finish within `limit`.
-    async fn run(&self, folder: &Path, script: &str, limit: Duration) -> std::result::Result<Ran, String>;
+    /// With `writes`, the script may change `folder` if that is a scratch one. An error says why it could not run, or
+    /// not finish within `limit`.
+    async fn run(&self, folder: &Path, script: &str, limit: Duration, writes: bool)
+    -> std::result::Result<Ran, String>;
 
     /// What a script could read there.
     fn open(&self, path: &Path) -> Option<Opened>;
+
+    /// Fills a folder with the workspace as it was before the tasks with these snapshots, and gives the files that
+    /// they changed.
+    fn stage(&self, tasks: &[i64], into: &Path) -> std::result::Result<BTreeMap<PathBuf, Left>, String>;
 
     /// A new folder that scripts can read.
     fn scratch(&self) -> std::io::Result<tempfile::TempDir>;
@@ -37,6 +44,15 @@ pub trait Prober: Send + Sync {
 pub struct Ran {
     pub code: i32,
     pub output: String,
+    /// The sandbox refused it a connection.
+    pub was_refused: bool,
+}
+
+/// What a task left at a path: no file if there is no hash.
+#[derive(Clone)]
+pub struct Left {
+    pub hash: Option<[u8; 32]>,
+    pub text: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -50,9 +66,9 @@ pub enum Verdict {
 
 impl Memory {
     pub(crate) async fn judge(&self, folder: &Path, check: &str, limit: Duration) -> Verdict {
-        match self.prober.run(folder, check, limit).await {
+        match self.prober.run(folder, check, limit, false).await {
             Ok(Ran { code: 0, .. }) => Verdict::Holds,
-            Ok(Ran { code, output }) => {
+            Ok(Ran { code, output, .. }) => {
                 let printed = one_line(&self.secrets.mask(output.trim()), 60);
                 let why = if printed.is_empty() { format!("exit {code}") } else { format!("exit {code}: {printed}") };
                 // A missing program or a killed script says nothing of the claim.

@@ -10,6 +10,12 @@ use crate::Memory;
 use crate::check::{AT_LEISURE, Verdict};
 
 const MOST_ENTRIES: usize = 200_000;
+/// What each file holds in each control, if there are files, and where that is in words.
+pub(crate) const CONTROLS: [(Option<&str>, &str); 3] = [
+    (None, "in an empty folder"),
+    (Some(""), "on the same files emptied"),
+    (Some("?\n"), "on the same files with other content"),
+];
 
 impl Memory {
     /// Why a check that passes in `workspace` proves nothing, if so.
@@ -25,12 +31,7 @@ impl Memory {
         let control = scratch.path().join(workspace.file_name().unwrap_or("root".as_ref()));
         let moved = check.replace(&*workspace.to_string_lossy(), &control.to_string_lossy());
         fs::create_dir(&control)?;
-        let controls = [
-            (None, "in an empty folder"),
-            (Some(""), "on the same files emptied"),
-            (Some("?\n"), "on the same files with other content"),
-        ];
-        for (content, place) in controls {
+        for (content, place) in CONTROLS {
             content.map(|content| hollow_copy(workspace, &control, check, content)).transpose()?;
             match self.judge(&control, &moved, AT_LEISURE).await {
                 Verdict::Fails(_) => {}
@@ -45,7 +46,7 @@ impl Memory {
 }
 
 /// Every name, each file with `content`. Caches are entered only if the check mentions them.
-fn hollow_copy(from: &Path, to: &Path, check: &str, content: &str) -> io::Result<()> {
+pub(crate) fn hollow_copy(from: &Path, to: &Path, check: &str, content: &str) -> io::Result<()> {
     let (mut folders, mut count) = (VecDeque::from([PathBuf::new()]), 0);
     while let Some(folder) = folders.pop_front() {
         for entry in fs::read_dir(from.join(&folder)).into_iter().flatten().flatten() {

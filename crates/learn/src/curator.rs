@@ -10,7 +10,9 @@ use tokio::sync::Mutex;
 
 use crate::evidence::{Evidence, require_success};
 use crate::gate::{Admitted, Draft, Effect, Revision};
+use crate::lesson::Lesson;
 use crate::record::{Record, Source, Status};
+use crate::skills::gate::{Gate, Taught};
 use crate::{Error, Memory, Result, refuse, transcript};
 
 pub(crate) const MOST_PROBES: usize = 4;
@@ -24,6 +26,7 @@ pub(crate) struct Curator(Arc<Mutex<Session>>);
 struct Session {
     memory: Arc<Memory>,
     evidence: Evidence,
+    lesson: Lesson,
     edits: usize,
     changes: Vec<(String, String)>,
 }
@@ -41,8 +44,8 @@ struct Writing {
 }
 
 impl Curator {
-    pub fn new(memory: Arc<Memory>, evidence: Evidence) -> Self {
-        Self(Arc::new(Mutex::new(Session { memory, evidence, edits: 0, changes: Vec::new() })))
+    pub fn new(memory: Arc<Memory>, evidence: Evidence, lesson: Lesson) -> Self {
+        Self(Arc::new(Mutex::new(Session { memory, evidence, lesson, edits: 0, changes: Vec::new() })))
     }
 
     pub fn tools(&self) -> Vec<Box<dyn Tool>> {
@@ -68,14 +71,17 @@ impl Tool for Handle {
             script: String,
         }
         let mut session = self.0.0.lock().await;
+        let gate = Gate { skills: session.memory.skills(), evidence: &session.evidence, lesson: &session.lesson };
         let written = match self.1.name.as_str() {
             "probe" => return Ok(session.probe(&parse::<Probe>(arguments)?.script, context.limit).await?),
-            "memory_create" => session.create(parse(arguments)?).await,
-            "memory_update" => session.update(parse(arguments)?).await,
-            _ => session.delete(parse(arguments)?).await,
+            "skill_write" => gate.write(parse(arguments)?).await.map(|taught| session.note(taught)),
+            "skill_patch" => gate.patch(parse(arguments)?).await.map(|taught| session.note(taught)),
+            "memory_create" => session.create(parse(arguments)?).await.map(|admitted| session.report(&admitted)),
+            "memory_update" => session.update(parse(arguments)?).await.map(|admitted| session.report(&admitted)),
+            _ => session.delete(parse(arguments)?).await.map(|admitted| session.report(&admitted)),
         };
         match written {
-            Ok(admitted) => Ok(Output::text(session.report(&admitted))),
+            Ok(verdict) => Ok(Output::text(verdict)),
             Err(Error::Refused(why)) => Ok(Output::failure(format!("Refused, and nothing was written: {why}."))),
             Err(error) => Err(error.into()),
         }
@@ -90,11 +96,11 @@ impl Session {
                 "refused: the limit is {MOST_PROBES} probes, and all are used. Decide with what you have"
             ));
         }
-        let (printed, ending, failed) = match self.memory.prober.run(&self.memory.workspace, script, PROBE_LIMIT).await
-        {
-            Ok(ran) => (ran.output, format!("exit {}", ran.code), ran.code != 0),
-            Err(why) => (String::new(), why, true),
-        };
+        let (printed, ending, failed) =
+            match self.memory.prober.run(&self.memory.workspace, script, PROBE_LIMIT, false).await {
+                Ok(ran) => (ran.output, format!("exit {}", ran.code), ran.code != 0),
+                Err(why) => (String::new(), why, true),
+            };
         evidence.distrust(&printed);
         let (cite, printed) = (format!("probe:{}", evidence.probes.len() + 1), evidence.secrets.mask(&printed));
         let source = Source::new(&cite, evidence.conversation.as_deref(), &evidence.secrets.mask(script), &printed);
@@ -147,10 +153,15 @@ impl Session {
         self.memory.delete(old, sources).inspect(|_| self.edits += 1)
     }
 
+    /// Of several changes to one thing, the user is told the last.
+    fn note(&mut self, Taught { name, told, verdict }: Taught) -> String {
+        self.changes.retain(|(other, _)| *other != name);
+        self.changes.push((name, told));
+        verdict
+    }
+
     fn report(&mut self, admitted: &Admitted) -> String {
         let Admitted { effect, record, superseded, remarks, rivals } = admitted;
-        self.changes.retain(|(id, _)| *id != record.id);
-        self.changes.push((record.id.clone(), admitted.tell()));
         let (id, standing) = (&record.id, format!("{}, confidence {}", record.status, record.confidence));
         let done = match (effect, superseded) {
             (Effect::Proposed, _) => {
@@ -167,11 +178,7 @@ impl Session {
                 rival.line(&rival.status.to_string())
             )
         });
-        [done]
-            .into_iter()
-            .chain(remarks.iter().map(|remark| format!("Note: {remark}.")))
-            .chain(rivals)
-            .collect::<Vec<_>>()
-            .join("\n")
+        let verdict = [done].into_iter().chain(remarks.iter().map(|remark| format!("Note: {remark}."))).chain(rivals);
+        self.note(Taught { name: id.clone(), told: admitted.tell(), verdict: Vec::from_iter(verdict).join("\n") })
     }
 }

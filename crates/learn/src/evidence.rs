@@ -107,7 +107,7 @@ impl Evidence {
     }
 
     /// An output whole, or the part of it that bears on the lemma.
-    fn kept(&self, output: &str, lemma: &str) -> String {
+    pub fn kept(&self, output: &str, lemma: &str) -> String {
         let masked = self.secrets.mask(output);
         if prentice_core::text::tokens(&masked) <= KEPT_TOKENS { masked } else { excerpt(&masked, lemma, KEPT_TOKENS) }
     }

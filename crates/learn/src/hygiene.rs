@@ -96,7 +96,9 @@ pub(crate) fn invisible(text: &str) -> Option<char> {
         let joins = matches!(before, '\u{600}'..='\u{dff}' | '\u{2000}'..='\u{2bff}' | '\u{1f000}'..='\u{1faff}')
             && !ignorable.contains(before);
         matches!(chars[at], '\u{200c}' | '\u{200d}' | '\u{fe0f}')
-            && (joins || (before, chars[at]) == ('\u{fe0f}', '\u{200d}'))
+            && (joins
+                || (before, chars[at]) == ('\u{fe0f}', '\u{200d}')
+                || (chars[at] == '\u{fe0f}' && "0123456789#*©®".contains(before)))
     };
     let is_unseen = |c: char| ignorable.contains(c) || (c.is_control() && !matches!(c, '\n' | '\r' | '\t'));
     (0..chars.len()).find(|at| is_unseen(chars[*at]) && !is_needed(*at)).map(|at| chars[at])

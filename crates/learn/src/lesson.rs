@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use prentice_core::CancellationToken;
-use prentice_core::history::{History, Item};
+use prentice_core::history::{Ending, History, Item};
 use prentice_core::journal::{Entry, Journal, JournalError, Said};
 use prentice_core::model::{Model, Usage};
 use prentice_core::protocol::{Events, Outcome, Report};
-use prentice_core::task::{Budget, Task};
+use prentice_core::task::{Budget, Opening, Task};
 use prentice_core::text::{paragraphs, quoted};
 use prentice_core::tool::Tool;
 use prentice_store::{Queued, Store};
@@ -37,6 +37,7 @@ pub enum Reason {
     Profile,
     Rated,
     Review,
+    Repair,
 }
 
 impl Reason {
@@ -45,7 +46,8 @@ impl Reason {
             Self::ManySteps => "the task took many steps",
             Self::Recovery => "the agent recovered from an error",
             Self::Correction => "the owner corrected the agent",
-            Self::Repeat => "the task repeats an earlier one",
+            Self::Repeat => "the task repeats an earlier one, so it should become a skill with a script",
+            Self::Repair => "a skill's script failed and the agent finished the task, so that skill needs repair",
             Self::Asked => "something was to be remembered",
             Self::Profile => "the owner spoke of themselves or their ways",
             Self::Rated => "the owner rated the result",
@@ -66,6 +68,9 @@ pub struct Lesson {
     last: u32,
     /// Records that went stale or led to a bad result.
     review: Vec<String>,
+    /// The task held a grant, which a replay will lack.
+    #[serde(default)]
+    pub had_access: bool,
     /// Kept, so that a kill does not cost it again.
     distilled: Option<String>,
 }
@@ -73,7 +78,16 @@ pub struct Lesson {
 impl Lesson {
     pub(crate) fn new(workspace: &std::path::Path, model: &str, reasons: Vec<Reason>, first: u32, last: u32) -> Self {
         let workspace = workspace.display().to_string();
-        Self { workspace, model: model.into(), reasons, first, last, review: Vec::new(), distilled: None }
+        Self {
+            workspace,
+            model: model.into(),
+            reasons,
+            first,
+            last,
+            review: Vec::new(),
+            had_access: false,
+            distilled: None,
+        }
     }
 
     /// For records that went stale with no task behind it: one for each few in a workspace.
@@ -90,6 +104,15 @@ impl Lesson {
 
     pub(crate) fn items<'a>(&self, history: &'a History) -> &'a [Item] {
         transcript::span(history, self.first, self.last)
+    }
+
+    pub(crate) fn endings<'a>(&'a self, history: &'a History) -> impl Iterator<Item = &'a Ending> {
+        history.endings.iter().filter(|ending| (self.first..=self.last).contains(&ending.user))
+    }
+
+    /// The tokens that the solver needed for it.
+    pub(crate) fn cost(&self, history: &History) -> u64 {
+        self.endings(history).map(|ending| ending.tokens).sum()
     }
 
     /// `None` if there is no reason to learn.
@@ -203,7 +226,7 @@ impl School<'_> {
             .iter()
             .filter(|record| record.origin == Origin::Observed)
             .for_each(|record| evidence.distrust(&record.lemma));
-        let curator = Curator::new(memory.clone(), evidence);
+        let curator = Curator::new(memory.clone(), evidence, lesson.clone());
         let report = self.run(1, include_str!("prompts/curator.md"), brief, &curator.tools(), queued).await;
         memory.prober.rest();
         if report.outcome == Outcome::Done {
@@ -237,7 +260,11 @@ impl School<'_> {
         };
         let mut history = History::from_iter([Entry::Start { system: system.trim().into(), orders: String::new() }]);
         let report = task
-            .run(Said { text, ..Said::default() }, &mut history, &mut tokio::sync::mpsc::unbounded_channel().1)
+            .run(
+                Opening::Said(Said { text, ..Said::default() }),
+                &mut history,
+                &mut tokio::sync::mpsc::unbounded_channel().1,
+            )
             .await;
         Report {
             reason: report.reason.as_ref().map(|reason| format!("the {} did not finish. {reason}", ROLES[role])),
@@ -269,6 +296,11 @@ impl School<'_> {
             record.line(&format!("{standing}, {}", if record.everywhere { "everywhere" } else { "this workspace" }))
                 + &check
         };
+        memory.skills().sync(false)?;
+        let used: std::collections::BTreeMap<_, _> =
+            crate::skills::score::calls(items).map(|(name, _, has_worked)| (name, has_worked)).collect();
+        let query = memory.search.with_meaning(memory.query(&words)).await;
+        let skills = memory.skills().for_curator(&Vec::from_iter(used), &query, limit / 2)?;
         let reasons: Vec<_> = lesson.reasons.iter().map(|reason| reason.explain()).collect();
         let ended = items.iter().rev().find_map(|item| match item {
             Item::User { ended, said, .. } if said.is_good.is_none() => {
@@ -286,7 +318,7 @@ impl School<'_> {
                 ended.unwrap_or_default()
             ),
             &section("What the owner typed", &words),
-            &section("Steps", &transcript::steps(items, limit / 4)),
+            &section("Steps", &transcript::steps(items, limit / 2)),
             &section(
                 "Evidence, distilled from untrusted output",
                 &distilled.lines().map(|line| format!("> {line}\n")).collect::<String>(),
@@ -295,6 +327,7 @@ impl School<'_> {
                 "Related records",
                 &if checked.is_empty() { "None.".into() } else { Vec::from_iter(checked.iter().map(line)).join("\n") },
             ),
+            &section("Related skills", if skills.is_empty() { "None." } else { &skills }),
         ]);
         Ok((evidence.secrets.mask(&brief), checked.into_iter().map(|(record, _)| record).collect()))
     }

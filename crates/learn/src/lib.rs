@@ -1,4 +1,4 @@
-//! Memory, and learning from the journal.
+//! Memory, skills, and learning from the journal.
 //!
 //! A model proposes and code decides. Every write passes [`gate`], which asks for evidence that really
 //! exists and runs the record's check; every recall runs that check again before the record is believed.
@@ -22,6 +22,7 @@ pub mod recall;
 mod reconcile;
 pub mod record;
 mod remember;
+pub mod skills;
 mod transcript;
 pub mod trigger;
 

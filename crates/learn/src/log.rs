@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use jiff::Timestamp;
 use prentice_core::cues::sentences;
+use prentice_store::search::Kind;
 use prentice_store::{Erasure, Version};
 use serde::Serialize;
 
@@ -30,7 +31,7 @@ impl Memory {
     pub fn log(&self, id: Option<&str>, limit: u32) -> Result<Vec<Change>> {
         let versions = match id {
             Some(id) => self.history(id)?.into_iter().rev().take(limit as usize).collect(),
-            None => self.store.record_log(limit)?,
+            None => self.store.record_log(Kind::Records, limit)?,
         };
         let describe = |version: Version| {
             let record = parse(&version).map_or_else(|| self.before(&version), |record| Ok(Some(record)))?;

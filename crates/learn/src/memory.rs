@@ -23,6 +23,7 @@ pub struct Memory {
     pub(crate) prober: Arc<dyn Prober>,
     pub(crate) secrets: Secrets,
     pub(crate) workspace: PathBuf,
+    pub(crate) skills_folder: PathBuf,
     /// The workspace, and the folders above it as far as its repository's root.
     pub scopes: Vec<String>,
 }
@@ -51,9 +52,24 @@ pub(crate) fn parse(version: &Version) -> Option<Record> {
 
 impl Memory {
     /// `folders` are the workspace and those above it whose records hold in it too.
-    pub fn new(store: Store, search: Search, prober: Arc<dyn Prober>, secrets: Secrets, folders: &[&Path]) -> Self {
+    pub fn new(
+        store: Store,
+        search: Search,
+        prober: Arc<dyn Prober>,
+        secrets: Secrets,
+        skills_folder: PathBuf,
+        folders: &[&Path],
+    ) -> Self {
         let scopes = folders.iter().map(|folder| folder.display().to_string()).collect();
-        Self { store, search, prober, secrets, workspace: folders.first().map(Into::into).unwrap_or_default(), scopes }
+        Self {
+            store,
+            search,
+            prober,
+            secrets,
+            skills_folder,
+            workspace: folders.first().map(Into::into).unwrap_or_default(),
+            scopes,
+        }
     }
 
     pub fn holds_here(&self, record: &Record) -> bool {
@@ -82,7 +98,7 @@ impl Memory {
         limit: usize,
         mut keep: impl FnMut(&Record, Found) -> bool,
     ) -> Result<Vec<(Record, Found)>> {
-        if limit == 0 || !self.store.has_records()? {
+        if limit == 0 || !self.store.has_any(Kind::Records)? {
             return Ok(Vec::new());
         }
         Ok(self.search.find(Kind::Records, query, limit, |found| {
@@ -108,6 +124,7 @@ impl Memory {
             };
             let is_in_use = !removes && record.status != Status::Superseded;
             writes.push(Write {
+                kind: Kind::Records,
                 id: record.id.clone(),
                 base: record.version,
                 action,

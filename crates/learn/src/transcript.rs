@@ -96,10 +96,18 @@ pub(crate) fn owners_words(items: &[Item], limit: usize) -> String {
     ends(&lines.collect::<Vec<_>>().join("\n"), limit)
 }
 
-/// A line for each step, so that citations do not rest on the distiller alone.
+/// Each call as it was made, with the files that it changed: what a citation names, and what a script is made from.
 pub(crate) fn steps(items: &[Item], limit: usize) -> String {
+    let share = (limit / items.iter().flat_map(Item::steps).count().max(1)).clamp(30, 1500);
     let line = |step: &Step| {
-        format!("step:{} {}: {}", step.number, verdict(step), quoted(&one_line(&step.call.to_text(), 30)))
+        let changes: String = step
+            .output
+            .iter()
+            .flat_map(|(output, _)| &output.changes)
+            .map(|change| format!("; {}", one_line(change, 60)))
+            .collect();
+        let call = ends(&step.call.to_text(), if step.has_failed() { share / 3 } else { share });
+        format!("step:{} {}{changes}\n    {}", step.number, verdict(step), call.replace('\n', "\n    "))
     };
     ends(&items.iter().flat_map(Item::steps).map(line).collect::<Vec<_>>().join("\n"), limit)
 }

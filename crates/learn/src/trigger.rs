@@ -15,8 +15,8 @@ use crate::record::{Record, Status};
 use crate::{Memory, Result};
 
 const MANY_STEPS: usize = 5;
-/// A record is demoted when this many uses in a row went badly.
-const FAILURES: usize = 3;
+/// A record or skill is demoted when this many uses in a row went badly.
+pub(crate) const FAILURES: usize = 3;
 /// How many of the workspace's newest conversations a task may be a repeat of.
 const RECENT: u32 = 200;
 
@@ -48,7 +48,7 @@ fn reasons(task: &[Item], is_done: bool) -> Vec<Reason> {
         (Reason::ManySteps, is_done && steps.len() >= MANY_STEPS),
         (Reason::Recovery, is_done && has_recovered),
         (Reason::Correction, task.iter().any(is_correction)),
-        (Reason::Asked, says("remember") || (is_done && steps.iter().any(is_kept))),
+        (Reason::Asked, says("remember") || (is_done && says("skill")) || (is_done && steps.iter().any(is_kept))),
         (Reason::Profile, says("profile") || says("habit")),
     ];
     found.into_iter().filter(|(_, holds)| *holds).map(|(reason, _)| reason).collect()
@@ -64,7 +64,11 @@ impl Recollection {
         let mut review: Vec<_> =
             met.iter().filter(|record| record.needs_review).map(|record| record.id.clone()).collect();
         // A refusal, a cancel or a provider's error is no fault of what was recalled.
-        if is_done || (matches!(report.outcome, Outcome::Failed | Outcome::OutOfBudget) && !report.is_unanswered) {
+        let is_telling =
+            is_done || (matches!(report.outcome, Outcome::Failed | Outcome::OutOfBudget) && !report.is_unanswered);
+        let skills =
+            memory.skills().book(conversation, (first, task), is_telling.then_some(is_done), report.usage.total())?;
+        if is_telling {
             let is_from_here = |record: &Record| {
                 record.provenance.iter().any(|source| source.conversation.as_ref() == Some(&conversation.id))
             };
@@ -72,7 +76,7 @@ impl Recollection {
                 record.status != Status::Stale && !record.category.is_order() && !is_from_here(record)
             });
             for record in used {
-                conversation.add_use(&record.id, first, is_done)?;
+                conversation.add_use(&record.id, first, is_done, report.usage.total())?;
                 review.extend(if is_done { None } else { memory.demote(&record.id)? });
             }
         }
@@ -81,7 +85,11 @@ impl Recollection {
             review.extend(memory.regrade(conversation, *corrected, false)?);
             lesson.first = *corrected;
         }
-        if is_done && report.steps > 0 && lesson.reasons.is_empty() && self.is_repeat(task)? {
+        let has_failed = crate::skills::score::calls(task).any(|(.., has_worked)| !has_worked)
+            && skills.iter().any(|(_, is_good)| !is_good);
+        lesson.reasons.extend((is_done && has_failed).then_some(Reason::Repair));
+        let has_served = crate::skills::score::calls(task).any(|(.., has_worked)| has_worked);
+        if is_done && report.steps > 0 && !has_served && self.is_repeat(task)? {
             lesson.reasons.push(Reason::Repeat);
         }
         if report.outcome == Outcome::Cancelled
@@ -127,7 +135,11 @@ impl Memory {
     /// Gives the records that a bad task used, for the curator to look at.
     fn regrade(&self, conversation: &Conversation, task: u32, is_good: bool) -> Result<Vec<String>> {
         let used = conversation.regrade_uses(task, is_good)?.into_iter().filter(|_| !is_good);
-        used.map(|id| self.demote(&id).map(|_| id)).collect()
+        let weigh = |id: &str| match id.strip_prefix("skill:") {
+            Some(name) => self.skills().weigh(name.split('@').next().unwrap_or(name)),
+            None => self.demote(id).map(drop),
+        };
+        used.map(|id| weigh(&id).map(|()| id)).collect()
     }
 
     /// Gives the id if it did. Only the uses since the record was last written count.

@@ -24,7 +24,7 @@ pub use encoder::Encoder;
 use prentice_core::model::{Model, ModelError, Profile, Reply, Request};
 use prentice_core::protocol::Events;
 use prentice_core::{CancellationToken, lock};
-pub use source::status;
+pub use source::{is_fetched, status};
 use tokio::sync::OnceCell;
 
 use crate::engine::Engine;

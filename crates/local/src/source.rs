@@ -44,6 +44,11 @@ fn has_memory() -> bool {
         >= PREFERRED_MEMORY
 }
 
+/// Whether the default built-in model that can call tools is on this machine.
+pub fn is_fetched() -> bool {
+    ready(PREFERRED).is_some()
+}
+
 /// A sentence on the model that `choice` leads to, without downloading anything.
 pub fn status(choice: Option<&str>) -> std::result::Result<String, String> {
     let preferred = choice.is_none() && has_memory() && (ready(PREFERRED).is_some() || ready(FALLBACK).is_none());

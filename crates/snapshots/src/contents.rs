@@ -16,7 +16,7 @@ pub const LARGE: u64 = 256 << 10;
 
 type Hash = [u8; 32];
 
-fn object(folder: &Path, hash: &Hash) -> PathBuf {
+pub fn object(folder: &Path, hash: &Hash) -> PathBuf {
     folder.join("objects").join(blake3::Hash::from_bytes(*hash).to_hex().as_str())
 }
 

@@ -6,6 +6,7 @@
 
 mod contents;
 mod orders;
+mod past;
 mod restore;
 mod state;
 mod tree;
@@ -38,6 +39,8 @@ const UNSTAMPED_STEP: Duration = Duration::from_secs(600);
 pub enum Error {
     #[error("the workspace holds more than {MOST_ENTRIES} entries or {} GB", MOST_BYTES >> 30)]
     TooLarge,
+    #[error("the snapshot from before that task is no longer kept")]
+    Gone,
     #[error("another task is at work in this workspace")]
     Busy,
     #[error("{}: {source}", path.display())]
@@ -176,6 +179,11 @@ impl Snapshots {
             held
         });
         if matches!(recovered, Err(Error::Busy)) { Ok(Vec::new()) } else { recovered }
+    }
+
+    /// The number that the task's changes are kept under, if it has begun a step.
+    pub fn task(&self) -> Option<i64> {
+        self.task
     }
 
     /// Ends the task, and gives what it changed in all.

@@ -3,6 +3,7 @@
 //! Many processes write to it at once, so the file is touched only through SQLite: closing any
 //! other descriptor on it would drop this process's locks.
 
+mod blobs;
 mod conversation;
 mod erase;
 mod grants;
@@ -24,7 +25,11 @@ use prentice_core::protocol::Events;
 pub use records::{Use, Version, Write};
 use rusqlite::{Connection, ErrorCode};
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/1-journal.sql"), include_str!("migrations/2-memory.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/1-journal.sql"),
+    include_str!("migrations/2-memory.sql"),
+    include_str!("migrations/3-skills.sql"),
+];
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

@@ -1,8 +1,9 @@
-//! The versions of memory's records, and how their uses went. What a record says is not this crate's concern.
+//! The versions of records and skills, and how their uses went. What one says is not this crate's concern.
 
 use jiff::Timestamp;
 use rusqlite::{OptionalExtension, Row, params};
 
+use crate::search::Kind;
 use crate::{Conversation, Store, StoreError, instant};
 
 const COLUMNS: &str = "key, change, time, actor, action, id, record";
@@ -21,6 +22,7 @@ pub struct Version {
 
 /// A new version.
 pub struct Write {
+    pub kind: Kind,
     pub id: String,
     /// The key of the version that it was made from. If that is no longer the newest, nothing is written.
     pub base: Option<i64>,
@@ -39,6 +41,7 @@ pub struct Use {
     pub is_good: bool,
     pub time: Timestamp,
     pub conversation: Option<String>,
+    pub tokens: i64,
 }
 
 fn version(row: &Row<'_>) -> rusqlite::Result<Version> {
@@ -62,11 +65,11 @@ impl Store {
                 if db.prepare_cached(retire)?.query_one([&write.id], |row| row.get(0)).optional()? != write.base {
                     return Ok(None);
                 }
-                let insert = "INSERT INTO memory (change, actor, action, id, workspace, shelf, record, words) \
+                let insert = "INSERT INTO memory (change, actor, action, id, workspace, shelf, record, words, kind) \
                               SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, iif(?6 IS NULL OR (?8, ?5) IS (SELECT words, workspace \
-                              FROM memory WHERE id = ?4 AND words NOT NULL ORDER BY key DESC LIMIT 1), NULL, ?8)";
+                              FROM memory WHERE id = ?4 AND words NOT NULL ORDER BY key DESC LIMIT 1), NULL, ?8), ?9";
                 let Write { id, action, record, workspace, shelf, words, .. } = write;
-                db.prepare_cached(insert)?.execute(params![change, actor, action, id, workspace, shelf, record, words])?;
+                db.prepare_cached(insert)?.execute(params![change, actor, action, id, workspace, shelf, record, words, write.kind])?;
             }
             turn.commit().map(|()| Some(change))
         })
@@ -86,7 +89,7 @@ impl Store {
 
     /// The newest version of each record, in the order in which they last changed.
     pub fn records(&self) -> Result<Vec<Version>, StoreError> {
-        self.versions("is_newest AND record NOT NULL ORDER BY key", [])
+        self.versions("kind = ? AND is_newest AND record NOT NULL ORDER BY key", [Kind::Records])
     }
 
     /// The `limit` last changed.
@@ -97,32 +100,35 @@ impl Store {
         )
     }
 
-    pub fn has_records(&self) -> Result<bool, StoreError> {
-        self.with(|db| db.query_one("SELECT EXISTS (SELECT 1 FROM memory)", [], |row| row.get(0)))
+    pub fn has_any(&self, kind: Kind) -> Result<bool, StoreError> {
+        self.with(|db| db.query_one("SELECT EXISTS (SELECT 1 FROM memory WHERE kind = ?)", [kind], |row| row.get(0)))
     }
 
     /// Newest first.
-    pub fn record_log(&self, limit: u32) -> Result<Vec<Version>, StoreError> {
-        self.versions("true ORDER BY key DESC LIMIT ?", [limit])
+    pub fn record_log(&self, kind: Kind, limit: u32) -> Result<Vec<Version>, StoreError> {
+        self.versions("kind = ? ORDER BY key DESC LIMIT ?", params![kind, limit])
     }
 
     pub fn record_change(&self, change: i64) -> Result<Vec<Version>, StoreError> {
-        self.versions("key >= ?1 AND change = ?1", [change])
+        self.versions("key >= ?1 AND change = ?1 AND kind = ?2", params![change, Kind::Records])
     }
 
     /// Newest first.
     pub fn uses(&self, id: &str) -> Result<Vec<Use>, StoreError> {
-        let select = "SELECT is_good, time, (SELECT id FROM conversations WHERE key = conversation) FROM uses WHERE id = ? ORDER BY rowid DESC";
-        let read =
-            |row: &Row<'_>| Ok(Use { is_good: row.get(0)?, time: instant(row.get(1)?), conversation: row.get(2)? });
+        let select = "SELECT is_good, time, (SELECT id FROM conversations WHERE key = conversation), tokens FROM uses WHERE id = ? ORDER BY rowid DESC";
+        let read = |row: &Row<'_>| {
+            Ok(Use { is_good: row.get(0)?, time: instant(row.get(1)?), conversation: row.get(2)?, tokens: row.get(3)? })
+        };
         self.with(|db| db.prepare_cached(select)?.query_map([id], read)?.collect())
     }
 }
 
 impl Conversation {
-    pub fn add_use(&self, id: &str, task: u32, is_good: bool) -> Result<(), StoreError> {
-        let insert = "INSERT INTO uses (id, conversation, task, is_good) VALUES (?, ?, ?, ?)";
-        self.store.with(|db| db.prepare_cached(insert)?.execute(params![id, self.key, task, is_good]).map(drop))
+    pub fn add_use(&self, id: &str, task: u32, is_good: bool, tokens: u64) -> Result<(), StoreError> {
+        let insert = "INSERT INTO uses (id, conversation, task, is_good, tokens) VALUES (?, ?, ?, ?, ?)";
+        self.store.with(|db| {
+            db.prepare_cached(insert)?.execute(params![id, self.key, task, is_good, tokens as i64]).map(drop)
+        })
     }
 
     /// Changes how one task's uses went, and gives the records that it used.

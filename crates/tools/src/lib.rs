@@ -16,7 +16,6 @@ use std::sync::{Arc, LazyLock};
 use prentice_core::environment::{Environment, User};
 use prentice_core::library::Library;
 use prentice_core::tool::{Tool, ToolSpec, fail, parse};
-pub use read::text_reader;
 
 pub fn solver(environment: Arc<dyn Environment>, user: Arc<dyn User>, library: Arc<dyn Library>) -> Vec<Box<dyn Tool>> {
     let abilities: Vec<Box<dyn Tool>> = vec![Box::new(code::Process(environment.clone()))];
@@ -24,11 +23,14 @@ pub fn solver(environment: Arc<dyn Environment>, user: Arc<dyn User>, library: A
         Box::new(code::CodeRun(environment.clone())),
         Box::new(read::FileRead(environment.clone())),
         Box::new(edit::FilePatch(environment.clone())),
-        Box::new(edit::FileWrite(environment)),
-        Box::new(recall::Recall { abilities: abilities.iter().map(|ability| ability.spec()).collect(), library }),
+        Box::new(edit::FileWrite(environment.clone())),
+        Box::new(recall::Recall {
+            abilities: abilities.iter().map(|ability| ability.spec()).collect(),
+            library: library.clone(),
+        }),
         Box::new(conversation::Note),
         Box::new(conversation::AskUser(user)),
-        Box::new(abilities::Use(abilities)),
+        Box::new(abilities::Use { abilities, library, runner: code::CodeRun(environment) }),
     ]
 }
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::Engine;
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use prentice_core::environment::{Environment, Opened};
 use prentice_core::model::Image;
+use prentice_core::text::text_reader;
 use prentice_core::tool::{Context, Output, Tool, ToolError, ToolSpec};
 use serde::Deserialize;
 
@@ -45,11 +45,6 @@ impl Tool for FileRead {
         }
         .map_err(|error| ToolError::Failed(format!("cannot read {path}: {error}")))
     }
-}
-
-/// Text as people save it: a byte order mark is dropped, and says when the text is UTF-16.
-pub fn text_reader(bytes: impl Read) -> impl BufRead {
-    BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
 }
 
 fn read(mut file: impl BufRead, wanted: &Wanted, limit: usize) -> io::Result<Output> {

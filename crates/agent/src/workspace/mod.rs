@@ -12,7 +12,7 @@ use prentice_core::environment::{Access, Edit, Environment, Mode, Opened, Script
 use prentice_core::protocol::{Events, Report};
 use prentice_core::tool::{Output, ToolError};
 use prentice_shell::{Policy, Setup};
-pub use tracking::{diff, names, open_snapshots};
+pub use tracking::{diff, names, open_snapshots, snapshots_in};
 
 use crate::grants::Grants;
 use crate::places::Places;
@@ -94,12 +94,13 @@ impl Workspace {
         self.grants.require(&missing, format!("{reason}{warning}")).await
     }
 
-    /// Ends every command and books what the task changed.
-    pub async fn close(&self, report: &mut Report) {
+    /// Ends every command, and books what the task changed under the number that it gives.
+    pub async fn close(&self, report: &mut Report) -> Option<i64> {
         self.end_commands().await;
-        if let Err(error) = self.finish_tracking(report).await {
-            self.events.notice(format!("Undo may not cover this task: {error}"));
-        }
+        let booked = self.finish_tracking(report).await;
+        booked
+            .inspect_err(|error| self.events.notice(format!("Undo may not cover this task: {error}")))
+            .unwrap_or_default()
     }
 }
 

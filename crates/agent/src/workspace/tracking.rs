@@ -35,13 +35,18 @@ impl Tracking {
     }
 }
 
-/// Opens them, and settles the step that a killed task left open. Gives what that step had to have held.
-pub fn open_snapshots(places: &Places) -> crate::Result<(Snapshots, Vec<Proposal>)> {
+/// The workspace's, kept in `folder`.
+pub fn snapshots_in(folder: &std::path::Path, places: &Places) -> crate::Result<Snapshots> {
     let mut policy = places.policy()?;
     policy.allow(&Access::Write(places.workspace.clone()));
     let has_exceptions = policy.is_stricter_inside(&places.workspace, Level::Write);
     let skip = Box::new(move |path: &std::path::Path| has_exceptions && policy.level(path) != Level::Write);
-    let mut snapshots = Snapshots::open(&places.snapshots(), &places.workspace, skip)?;
+    Ok(Snapshots::open(folder, &places.workspace, skip)?)
+}
+
+/// Opens them, and settles the step that a killed task left open. Gives what that step had to have held.
+pub fn open_snapshots(places: &Places) -> crate::Result<(Snapshots, Vec<Proposal>)> {
+    let mut snapshots = snapshots_in(&places.snapshots(), places)?;
     let held = snapshots.recover()?;
     Ok((snapshots, held))
 }
@@ -73,10 +78,7 @@ fn describe(changes: &[Change]) -> Vec<String> {
 
 pub fn diff(proposal: &Proposal) -> String {
     let name = proposal.change.path.display().to_string();
-    let diff = similar::TextDiff::from_lines(&proposal.before, &proposal.after)
-        .unified_diff()
-        .header(&name, &name)
-        .to_string();
+    let diff = prentice_core::text::diff([&name, &name], &proposal.before, &proposal.after);
     if diff.is_empty() { format!("{name} is {}, with the same text.\n", proposal.change.verb()) } else { diff }
 }
 
@@ -195,12 +197,13 @@ impl Workspace {
         Ok(Vec::new())
     }
 
-    pub(super) async fn finish_tracking(&self, report: &mut Report) -> Result<(), ToolError> {
+    pub(super) async fn finish_tracking(&self, report: &mut Report) -> Result<Option<i64>, ToolError> {
         let mut last = Output::default();
         self.end_step(&mut last, false).await?;
         last.blocked.iter().for_each(|what| report.block(what));
+        let task = lock(&self.tracking.state).as_ref().and_then(|state| state.snapshots.task());
         let changes = self.tracked(|state| Ok(state.take().map(|state| state.snapshots.finish()).transpose()?)).await?;
         report.changed = names(&changes.unwrap_or_default());
-        Ok(())
+        Ok(task.filter(|_| !report.changed.is_empty()))
     }
 }

@@ -63,7 +63,7 @@ impl Kind {
     fn table(self) -> &'static str {
         match self {
             Self::Messages => "journal",
-            Self::Records => "memory",
+            Self::Records | Self::Skills => "memory",
         }
     }
 }
@@ -76,7 +76,11 @@ impl Store {
         first: i64,
         mut is_enough: impl FnMut(&Document) -> bool,
     ) -> Result<Vec<Document>, StoreError> {
-        let columns = if kind == Kind::Messages { "entry, conversation" } else { "coalesce(words, ''), workspace" };
+        let columns = if kind == Kind::Messages {
+            "entry, conversation"
+        } else {
+            &format!("iif(kind = {}, coalesce(words, ''), ''), workspace", kind as u8)
+        };
         let select = format!("SELECT key, time, {columns} FROM {} WHERE key >= ? ORDER BY key", kind.table());
         self.with(|db| {
             let (mut select, mut documents) = (db.prepare_cached(&select)?, Vec::new());
@@ -86,7 +90,7 @@ impl Store {
             {
                 let base = Document { source: row.get(0)?, time: row.get(1)?, ..Document::default() };
                 documents.push(match kind {
-                    Kind::Records => Document {
+                    Kind::Records | Kind::Skills => Document {
                         text: row.get(2)?,
                         scope: row.get::<_, Option<_>>(3)?.or(Some(String::new())),
                         ..base

@@ -1,4 +1,4 @@
-//! One search over messages and records, by words and by meaning.
+//! One search over messages, records and skills, by words and by meaning.
 //!
 //! The index is a file of its own that holds nothing original. It catches up with the store when it is
 //! asked something, so writing a message never waits for it, and damage to it costs only a rebuild.
@@ -32,10 +32,11 @@ const SCHEMA: &[&str] = &[include_str!("index.sql")];
 pub enum Kind {
     Messages,
     Records,
+    Skills,
 }
 
 impl Kind {
-    pub const ALL: [Self; 2] = [Self::Records, Self::Messages];
+    pub const ALL: [Self; 3] = [Self::Records, Self::Skills, Self::Messages];
 }
 
 impl ToSql for Kind {

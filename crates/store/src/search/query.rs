@@ -68,7 +68,7 @@ impl Query {
     }
 
     /// The weight of all its terms.
-    pub(super) fn size(&self) -> f32 {
+    pub fn size(&self) -> f32 {
         self.terms.iter().map(|(_, weight)| weight).sum()
     }
 }

@@ -85,7 +85,7 @@ impl Matches {
                 query.terms.is_empty().then(|| days(&|day| query.within.has(day))).transpose()?.map(|list| (list, 1.0)),
             );
         }
-        if postings.kind == Kind::Records {
+        if postings.kind != Kind::Messages {
             let scopes = query.scopes.iter().map(String::as_str).chain([""]);
             let scopes = scopes.map(|scope| postings.of(&format!("{}{scope}", facet::SCOPE)));
             matches.limits.extend((!query.scopes.is_empty()).then(|| scopes.collect()).transpose()?);

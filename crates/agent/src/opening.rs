@@ -1,0 +1,238 @@
+//! The ways in which a task opens: with the user's words, with only something to remember, or with a skill.
+
+use std::io::Read;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use prentice_core::claims;
+use prentice_core::compaction::output_limit;
+use prentice_core::history::History;
+use prentice_core::journal::{Entry, Said};
+use prentice_core::model::{Call, Profile, Reply};
+use prentice_core::protocol::{Event, Outcome, Report};
+use prentice_core::task::{Monitor, Opening, Task};
+use prentice_core::text::{decode, quoted, shell_quote};
+use prentice_learn::Memory;
+use prentice_learn::dictation::Dictation;
+use prentice_learn::recall::Recollection;
+use prentice_learn::skills::Skill;
+use prentice_shell::Setup;
+use prentice_store::Conversation;
+use tokio::sync::mpsc::UnboundedReceiver;
+
+use crate::survey::survey;
+use crate::workspace::Workspace;
+use crate::{Agent, Error, Result, briefing};
+
+/// What one task works with, besides its models.
+pub struct Scene {
+    pub conversation: Conversation,
+    pub workspace: Arc<Workspace>,
+    pub recollection: Arc<Recollection>,
+    pub setup: Setup,
+    pub situation: String,
+}
+
+#[async_trait]
+impl Monitor for Scene {
+    async fn advise(&self, history: &History) -> Option<String> {
+        self.recollection.after_errors(history).await
+    }
+
+    fn doubt(&self, history: &History) -> Option<String> {
+        claims::unfounded(history, |path| self.workspace.peek(path.as_ref()).is_some())
+    }
+}
+
+/// A skill that the user asked for by name.
+pub struct Named {
+    skill: Skill,
+    args: Vec<String>,
+}
+
+impl Named {
+    pub fn find(memory: &Memory, name: &str, args: Vec<String>) -> Result<Self> {
+        let broken = memory.skills().sync(false)?.iter().map(|why| format!("\nLeft out {why}")).collect::<String>();
+        let skill = memory
+            .skills()
+            .get(name)
+            .map_err(|error| Error::Usage(format!("{error}. `prentice skills` lists them.{broken}")))?
+            .0;
+        Ok(Self { skill, args })
+    }
+
+    pub fn text(&self) -> String {
+        self.args
+            .iter()
+            .fold(format!("Run the skill {}", self.skill.name), |text, arg| format!("{text} {}", shell_quote(arg)))
+    }
+}
+
+/// What `opening` gave, or else how the task ends.
+async fn begun<T>(
+    task: Task<'_>,
+    opening: impl Future<Output = Result<ControlFlow<Report, T>>>,
+) -> ControlFlow<Report, T> {
+    match task.cancel.run_until_cancelled(opening).await {
+        None => ControlFlow::Break(Report::new(Outcome::Cancelled, Some("Cancelled.".into()))),
+        Some(opened) => opened.unwrap_or_else(|error| {
+            ControlFlow::Break(Report { is_unanswered: true, ..Report::new(Outcome::Failed, Some(error.to_string())) })
+        }),
+    }
+}
+
+impl Agent {
+    /// Also says whether the model is a small one.
+    pub(crate) async fn answer(
+        &self,
+        (text, attachment): (&str, Option<Box<dyn Read + Send>>),
+        scene: &Scene,
+        task: Task<'_>,
+        is_builtin: bool,
+        history: &mut History,
+        steering: &mut UnboundedReceiver<String>,
+    ) -> (Report, bool) {
+        let mut is_small = false;
+        let open = async {
+            let dictation = Dictation::find(text);
+            let is_alone = dictation.as_ref().is_some_and(|found| found.is_alone);
+            // Loading a model only to have it say "noted" takes seconds, and a small one says something else.
+            let profile = if is_alone && is_builtin { None } else { Some(task.model.prepare(&self.events).await?) };
+            is_small = profile.is_none_or(|profile| profile.small);
+            let taken = scene.recollection.take_down(dictation, history.user_count() + 1).await?;
+            let Some(profile) = profile.filter(|_| !(is_alone && is_small)) else {
+                let report = acknowledge(&scene.conversation, history, text, taken)?;
+                self.events.send(Event::Text { text: report.answer.clone() });
+                return Ok(ControlFlow::Break(report));
+            };
+            let mut said = self.brief(scene, history, text, attachment, profile, task.budget.context).await?;
+            let taken = taken
+                .filter(|_| !is_small)
+                .map(|taken| taken.reason.unwrap_or_else(|| "That is saved in memory.".into()));
+            said.context.extend(taken.map(|taken| format!("\n[{taken}]")));
+            Ok(ControlFlow::Continue(said))
+        };
+        match begun(task, open).await {
+            ControlFlow::Break(report) => (report, is_small),
+            ControlFlow::Continue(said) => (task.run(Opening::Said(said), history, steering).await, is_small),
+        }
+    }
+
+    /// Its script, with no model. If that fails, or there is none, a model that is able to takes over.
+    pub(crate) async fn run_skill(
+        &self,
+        named: Named,
+        scene: &Scene,
+        task: Task<'_>,
+        is_builtin: bool,
+        history: &mut History,
+        steering: &mut UnboundedReceiver<String>,
+    ) -> Report {
+        let (text, Named { skill, args }) = (named.text(), named);
+        let (name, arguments) = match skill.script {
+            Some(_) => ("use", serde_json::json!({ "name": skill.name, "args": { "argv": args } })),
+            None => ("recall", serde_json::json!({ "id": skill.name })),
+        };
+        let call = Call { id: String::new(), name: name.into(), arguments: arguments.to_string() };
+        let mut tried =
+            task.run(Opening::Call(Said { text: text.clone(), ..Said::default() }, call), history, steering).await;
+        let output = history.newest_steps().iter().find_map(|step| Some(&step.output.as_ref()?.0));
+        if let Some(refusal) =
+            output.into_iter().flat_map(|output| &output.footer).find_map(|remark| remark.split_once("with access="))
+        {
+            let why =
+                format!("{}\nIf it needs that, run it with --allow {}.", tried.reason.unwrap_or_default(), refusal.1);
+            return Report { steps: 1, ..Report::new(Outcome::Blocked, Some(why)) };
+        } else if tried.outcome != Outcome::Failed && (skill.script.is_some() || tried.outcome != Outcome::Done) {
+            let whole = output.and_then(|output| std::fs::read(&output.body.spill.as_ref()?.path).ok());
+            tried.answer = whole.map_or(tried.answer, |bytes| decode(&bytes)).trim_end_matches('\n').into();
+            self.events.send(Event::Text { text: tried.answer.clone() });
+            return tried;
+        }
+        let failure = tried.reason.unwrap_or_else(|| format!("{} has no script, so it needs a model.", skill.name));
+        let open = async {
+            let is_at_hand = !is_builtin || prentice_local::is_fetched();
+            let profile = if is_at_hand { Some(task.model.prepare(&self.events).await?) } else { None };
+            let Some(profile) = profile.filter(|profile| !profile.small) else {
+                let why = format!("{failure}\nNo model is set up that could take over; `prentice setup` chooses one.");
+                return Ok(ControlFlow::Break(Report::new(Outcome::Failed, Some(why))));
+            };
+            let purpose = quoted(&skill.description);
+            let advice = match skill.script {
+                Some(_) => format!(
+                    "The skill's script failed. It is meant to do this: {purpose}. Read it, with recall id={} and file_read, and find what has \
+                     changed. Then finish the task so that the result is what the script would have made. Leave the user's input as it is, and \
+                     the skill too: it is repaired afterwards from what you do.",
+                    skill.name
+                ),
+                None => "Now follow that skill.".into(),
+            };
+            let context =
+                self.brief(scene, history, &skill.description, None, profile, task.budget.context).await?.context;
+            Ok(ControlFlow::Continue(format!("{advice}\n{context}\n")))
+        };
+        let report = match begun(task, open).await {
+            ControlFlow::Break(report) => report,
+            ControlFlow::Continue(advice) => {
+                skill.script.iter().for_each(|_| self.events.notice("The script failed, so the model takes over."));
+                task.run(Opening::Advice(advice), history, steering).await
+            }
+        };
+        let reason =
+            report.reason.clone().map(|why| if report.is_unanswered { format!("{failure}\n{why}") } else { why });
+        Report { steps: report.steps + tried.steps, reason, ..report }
+    }
+
+    /// The user's words with all that goes beside them. A new conversation gets its prefix first.
+    async fn brief(
+        &self,
+        scene: &Scene,
+        history: &mut History,
+        text: &str,
+        attachment: Option<Box<dyn Read + Send>>,
+        Profile { window, small }: Profile,
+        budget: usize,
+    ) -> Result<Said> {
+        let limit = output_limit(budget, window) * 2;
+        if history.system.is_empty() {
+            let profile = scene.recollection.memory.profile(!small)?;
+            history.record(
+                &scene.conversation,
+                briefing::start(&scene.workspace, &self.places, &profile, limit, &self.events),
+            )?;
+        }
+        let recalled = scene.recollection.at_start(text, history, small).await;
+        let look = || survey(&scene.workspace, &format!("{text} {}", scene.recollection.changed_files()));
+        let mut context = vec![if small { look() } else { scene.situation.clone() }, recalled];
+        let mut said = Said { text: text.into(), ..Said::default() };
+        if let Some(input) = attachment {
+            self.events.progress("Reading the piped input", 0, 0);
+            let (setup, number) = (scene.setup.clone(), history.user_count() + 1);
+            let attach = tokio::task::spawn_blocking(move || briefing::attach(input, &setup, number, limit, small));
+            let attached = attach.await.unwrap_or_else(|panic| Err(panic.into()));
+            if let Some((body, shown)) =
+                attached.map_err(|error| Error::Failed(format!("Cannot attach the piped input: {error}.")))?
+            {
+                said.attachment = Some(body);
+                context.push(shown);
+            }
+        }
+        context.retain(|part| !part.is_empty());
+        Ok(Said { context: context.join("\n"), ..said })
+    }
+}
+
+/// The whole of a task that only asked for something to be remembered.
+fn acknowledge(
+    conversation: &Conversation,
+    history: &mut History,
+    text: &str,
+    taken: Option<Report>,
+) -> Result<Report> {
+    let report = taken.unwrap_or_else(|| Report::new(Outcome::Done, None));
+    history.record(conversation, Entry::User(Said { text: text.into(), ..Said::default() }))?;
+    let reply = Reply { text: report.reason.clone().unwrap_or_else(|| report.answer.clone()), ..Reply::default() };
+    history.record(conversation, Entry::Assistant { reply, estimate: 0 })?;
+    Ok(report)
+}
