@@ -24,9 +24,12 @@ impl Arguments {
     /// After `skills run NAME`, an option that is not Prentice's is the script's, which clap cannot be told.
     pub fn read() -> Self {
         let mut words: Vec<_> = std::env::args_os().collect();
-        if let Some(at) = words.windows(2).take(3).position(|two| two == ["skills", "run"]) {
+        let mut commands = words.iter().enumerate().skip(1).filter(|(_, word)| *word != "--json");
+        if let (Some((_, first)), Some((at, second))) = (commands.next(), commands.next())
+            && (first == "skills" && second == "run")
+        {
             let known = How::augment_args(clap::Command::new(""));
-            let (mut rest, mut theirs) = (words.split_off(at + 2).into_iter(), vec!["--".into()]);
+            let (mut rest, mut theirs) = (words.split_off(at + 1).into_iter(), vec!["--".into()]);
             while let Some(word) = rest.next() {
                 let option = word
                     .to_str()
@@ -40,6 +43,9 @@ impl Arguments {
                     (_, Some(own)) => words.extend(
                         [word].into_iter().chain(own.get_action().takes_values().then(|| rest.next()).flatten()),
                     ),
+                    _ if theirs.len() == 1 && (word == "-m" || word == "-h") => {
+                        words.extend([word].into_iter().chain(rest.next()))
+                    }
                     _ => theirs.push(word),
                 }
             }

@@ -47,7 +47,7 @@ pub async fn setup(
     drop(watcher);
     if asks {
         let choices = [
-            ("builtin", "Yes, in English: 135 MB, downloaded in the background"),
+            ("builtin", "Yes, in English: 92 MB, downloaded in the background"),
             ("multilingual", "Yes, in 50 languages: 480 MB"),
             ("off", "No, by words alone"),
         ];

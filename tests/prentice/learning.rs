@@ -32,6 +32,7 @@ fn code_decides_what_is_worth_learning_from() {
     assert!(learns(&world, &["--continue", "No, use the other one"], Vec::new()));
     assert!(learns(&world, &["count my invoices"], steps(1)));
     assert!(learns(&world, &["Find the port and remember it"], steps(1)));
+    assert!(learns(&world, &["Tidy the inbox. I need this every week"], steps(1)));
     assert!(learns(&world, &["나 서울로 이사했어"], Vec::new()));
 }
 

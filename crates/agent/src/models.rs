@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::{Error, Result};
 
 /// The built-in embedding models.
-const ENGLISH: &str = "intfloat/e5-small-v2";
+const ENGLISH: &str = "sentence-transformers/all-MiniLM-L6-v2";
 const MULTILINGUAL: &str = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2";
 
 pub enum Choice<'a> {

@@ -138,8 +138,11 @@ impl Agent {
         let mut tried =
             task.run(Opening::Call(Said { text: text.clone(), ..Said::default() }, call), history, steering).await;
         let output = history.newest_steps().iter().find_map(|step| Some(&step.output.as_ref()?.0));
-        if let Some(refusal) =
-            output.into_iter().flat_map(|output| &output.footer).find_map(|remark| remark.split_once("with access="))
+        if let Some(refusal) = output
+            .into_iter()
+            .filter(|output| output.failed)
+            .flat_map(|output| &output.footer)
+            .find_map(|remark| remark.split_once("with access="))
         {
             let why =
                 format!("{}\nIf it needs that, run it with --allow {}.", tried.reason.unwrap_or_default(), refusal.1);

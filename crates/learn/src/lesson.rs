@@ -38,6 +38,7 @@ pub enum Reason {
     Rated,
     Review,
     Repair,
+    Recurring,
 }
 
 impl Reason {
@@ -47,6 +48,7 @@ impl Reason {
             Self::Recovery => "the agent recovered from an error",
             Self::Correction => "the owner corrected the agent",
             Self::Repeat => "the task repeats an earlier one, so it should become a skill with a script",
+            Self::Recurring => "the task is likely to come again, so it should become a skill with a script",
             Self::Repair => "a skill's script failed and the agent finished the task, so that skill needs repair",
             Self::Asked => "something was to be remembered",
             Self::Profile => "the owner spoke of themselves or their ways",

@@ -48,7 +48,8 @@ fn reasons(task: &[Item], is_done: bool) -> Vec<Reason> {
         (Reason::ManySteps, is_done && steps.len() >= MANY_STEPS),
         (Reason::Recovery, is_done && has_recovered),
         (Reason::Correction, task.iter().any(is_correction)),
-        (Reason::Asked, says("remember") || (is_done && says("skill")) || (is_done && steps.iter().any(is_kept))),
+        (Reason::Asked, says("remember") || (is_done && steps.iter().any(is_kept))),
+        (Reason::Recurring, is_done && says("recurring") && !steps.is_empty()),
         (Reason::Profile, says("profile") || says("habit")),
     ];
     found.into_iter().filter(|(_, holds)| *holds).map(|(reason, _)| reason).collect()
@@ -89,6 +90,7 @@ impl Recollection {
             && skills.iter().any(|(_, is_good)| !is_good);
         lesson.reasons.extend((is_done && has_failed).then_some(Reason::Repair));
         let has_served = crate::skills::score::calls(task).any(|(.., has_worked)| has_worked);
+        lesson.reasons.retain(|reason| *reason != Reason::Recurring || !has_served);
         if is_done && report.steps > 0 && !has_served && self.is_repeat(task)? {
             lesson.reasons.push(Reason::Repeat);
         }
@@ -109,7 +111,8 @@ impl Recollection {
             .unwrap_or_default();
         let is_alike = |title: &str| {
             let words = keywords(title);
-            asked.len() >= 2 && asked.intersection(&words).count() * 10 >= asked.union(&words).count() * 6
+            let shared = asked.intersection(&words).count();
+            shared >= 2 && shared * 10 >= asked.len().min(words.len()) * 6
         };
         let earlier = self.memory.store.conversations(Some(&self.memory.workspace), RECENT)?;
         Ok((1..=2).contains(

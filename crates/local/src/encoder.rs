@@ -25,7 +25,8 @@ type Usage = (Pooling, &'static str, &'static str);
 
 const SEARCH: &str = "Represent this sentence for searching relevant passages: ";
 /// By a part of the model's name. The first match counts.
-const FAMILIES: [(&str, Usage); 6] = [
+const FAMILIES: [(&str, Usage); 7] = [
+    ("all-minilm-", (Pooling::Mean, "", "")),
     ("e5-", (Pooling::Mean, "query: ", "passage: ")),
     ("bge-small-en", (Pooling::First, SEARCH, "")),
     ("bge-base-en", (Pooling::First, SEARCH, "")),
@@ -85,7 +86,8 @@ impl Loaded {
         let splitter = Splitter::load(&get("tokenizer.json")?, MOST_TOKENS.min(config.max_position_embeddings))
             .map_err(|error| format!("tokenizer.json: {error}"))?;
         let weights = Weights::open(&get("model.safetensors")?)?;
-        let is_english = FAMILIES.iter().any(|(part, _)| choice.contains(part)) && !choice.contains("multilingual");
+        let is_english =
+            FAMILIES.iter().any(|(part, _)| choice.to_lowercase().contains(part)) && !choice.contains("multilingual");
         Ok(Self { splitter, bert: Bert { config, weights }, usage: usage(choice), is_english })
     }
 

@@ -106,8 +106,32 @@ impl Bundle {
 
     /// Makes `folder`, which has the files `old`, have these. Each is replaced whole, and what is not in `old` stays.
     pub(crate) fn write(&self, folder: &Path, old: &Files) -> io::Result<()> {
+        // What is behind a link is not the skill's own. Only the link may go, and only with the whole skill.
+        let link = |path: &String| {
+            folder
+                .join(path)
+                .ancestors()
+                .skip(1)
+                .take_while(|above| *above != folder)
+                .filter(|above| above.is_symlink())
+                .last()
+                .map(Path::to_owned)
+        };
         let new = self.files();
-        for path in old.keys().filter(|path| !new.contains_key(*path)).map(|path| folder.join(path)) {
+        if let Some(link) = old
+            .keys()
+            .chain(new.keys())
+            .filter(|path| old.get(*path) != new.get(*path) && !new.is_empty())
+            .find_map(link)
+        {
+            return Err(io::Error::other(format!("{} is a link", link.display())));
+        }
+        let gone: Vec<_> = old
+            .keys()
+            .filter(|path| !new.contains_key(*path))
+            .map(|path| link(path).unwrap_or_else(|| folder.join(path)))
+            .collect();
+        for path in gone {
             fs::remove_file(&path).or_else(|error| if path.exists() { Err(error) } else { Ok(()) })?;
             path.ancestors()
                 .skip(1)

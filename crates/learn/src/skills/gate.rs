@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::bundle::{Bundle, File, MANIFEST, inside};
+use super::bundle::{Bundle, File, MANIFEST, inside, is_noise};
 use super::format::{self, LONGEST_DESCRIPTION, LONGEST_NAME, SCRIPT};
 use super::replay::Target;
 use super::{Example, Proof, Skill, Skills, argv, scan};
@@ -73,12 +73,14 @@ fn jaccard(a: &str, b: &str) -> f32 {
     if shared < 4 { 0.0 } else { shared as f32 / a.union(&b).count() as f32 }
 }
 
-fn code(skill: &Skill, bundle: &Bundle) -> Option<String> {
-    let text = bundle.0.get(skill.script.as_ref()?)?.text();
-    Some(
+/// All that its script consists of, without comments.
+fn code(skill: &Skill, bundle: &Bundle) -> Option<Vec<String>> {
+    let texts = bundle.0.iter().filter(|(path, _)| !path.eq_ignore_ascii_case(MANIFEST)).map(|(_, file)| file.text());
+    let lines = |text: String| {
         Vec::from_iter(text.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with('#')))
-            .join("\n"),
-    )
+            .join("\n")
+    };
+    skill.script.as_ref().map(|_| texts.map(lines).collect())
 }
 
 impl Gate<'_> {
@@ -102,7 +104,7 @@ impl Gate<'_> {
         // A script or a file that is not given again stays.
         let mut bundle = old.as_ref().map(|(_, bundle)| bundle.clone()).unwrap_or_default();
         for (path, text) in files.unwrap_or_default() {
-            let Some(path) = inside(&path).filter(|path| !path.is_empty()) else {
+            let Some(path) = inside(&path).filter(|path| !path.is_empty() && !path.split('/').any(is_noise)) else {
                 return refuse(format!("{path} is not a path inside the skill's folder"));
             };
             bundle.0.insert(path, text.as_str().into());
@@ -154,8 +156,13 @@ impl Gate<'_> {
         let sources = self.grounds(&repeat.evidence, &format!("{} {}", new.description, format::body(&bundle)))?;
         let unchanged = |path: &String| old.as_ref().is_some_and(|(old, _)| old.files.get(path) == new.files.get(path));
         self.inspect(&Bundle(bundle.0.clone().into_iter().filter(|(path, _)| !unchanged(path)).collect()))?;
-        let is_proven = old.is_some()
-            && repeat.args.is_none()
+        // A proof holds for the same code with the same purpose.
+        let is_proven = repeat.args.is_none()
+            && old.as_ref().is_some_and(|(old, _)| {
+                old.description == new.description
+                    || (&substance(&old.description) & &substance(&new.description)).len() * 2
+                        >= substance(&old.description).len()
+            })
             && new.files.keys().filter(|path| !path.eq_ignore_ascii_case(MANIFEST)).all(unchanged);
         let (target, mut doubt) = (self.target(&sources), None);
         if new.script.is_none() {
@@ -204,6 +211,13 @@ impl Gate<'_> {
             return refuse(format!("a learned skill can have {MOST_BYTES} bytes"));
         } else if bundle.0.values().any(|file| self.evidence.secrets.are_in(&file.text())) {
             return refuse(HAS_SECRET);
+        }
+        let (workspace, mut scripts) =
+            (format!("{}/", self.skills.0.workspace.display()), bundle.0.values().filter(|file| file.is_executable));
+        if scripts.any(|script| script.text().contains(&workspace)) {
+            return refuse(format!(
+                "its script names {workspace}, so a replay would reach the real files. It runs there already; use relative paths"
+            ));
         }
         scan::warnings(bundle)
             .first()
@@ -277,16 +291,22 @@ impl Gate<'_> {
     fn merge(&self, (twin, mut files): (Skill, Bundle), new: Skill, bundle: Bundle) -> Result<Taught> {
         let (name, old) = (twin.name.clone(), twin.files.clone());
         let mut merged = twin;
-        if merged.script.is_none() && new.script.is_some() && merged.proof != Proof::Users {
+        if merged.script.is_none() && new.script.is_some() {
+            let twin = merged.clone();
             let manifest = format::write(
                 &name,
                 &merged.description,
                 &merged.category,
                 &format::body(&bundle).replace(&new.name, &name),
             );
-            files.0.extend(bundle.0.into_iter().chain([(MANIFEST.into(), manifest.as_str().into())]));
+            let (path, own) = files.manifest().map(|(path, file)| (path.clone(), file.clone())).unwrap_or_default();
+            files.0.extend(bundle.0.into_iter().filter(|(path, _)| path != MANIFEST));
+            files.0.insert(path, if twin.proof == Proof::Users { own } else { manifest.as_str().into() });
             merged = format::describe(&files, &name, Skill { proof: new.proof, example: new.example, ..merged })
                 .map_err(Error::Refused)?;
+            if twin.proof == Proof::Users {
+                return self.propose(twin, merged, &files);
+            }
         }
         if merged.aliases.len() < 5
             && merged.description != new.description

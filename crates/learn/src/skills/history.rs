@@ -88,12 +88,23 @@ impl Skills<'_> {
             Some(number) => versions.get(number - 1),
             None => versions.iter().rfind(|version| files(Some(version)) != now),
         };
-        let Some(skill) = wanted.and_then(parse) else { return self.remove(name).map(|()| None) };
-        let (bundle, folder) = (
-            self.stored(&skill.files)?,
-            versions.last().and_then(parse).map_or(skill.folder.clone(), |now| now.folder),
-        );
-        self.save("user", "reverted", &now, Skill { proposal: None, folder, ..skill }, Some(&bundle)).map(Some)
+        let skill = match wanted.and_then(parse) {
+            None if wanted.is_none() && versions[0].actor == "user" => {
+                return refuse(format!("{name} has no earlier version"));
+            }
+            None => return self.remove(name).map(|()| None),
+            Some(skill) => Skill {
+                proposal: None,
+                folder: versions.iter().rev().find_map(parse).unwrap_or_default().folder,
+                ..skill
+            },
+        };
+        // A broken edit is in no version yet.
+        let broken = Bundle::read(&skill.folder, &|path| self.0.prober.open(path)).unwrap_or_default();
+        if broken.files() != now {
+            self.commit("user", "broken", Skill { files: broken.files(), ..skill.clone() }, Some(&broken))?;
+        }
+        self.save("user", "reverted", &broken.files(), skill.clone(), Some(&self.stored(&skill.files)?)).map(Some)
     }
 
     /// Its versions stay, so that this too can be reverted.

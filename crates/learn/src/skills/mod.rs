@@ -14,6 +14,7 @@ pub(crate) mod offer;
 mod replay;
 pub mod scan;
 pub(crate) mod score;
+mod trial;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

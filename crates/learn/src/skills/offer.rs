@@ -49,7 +49,7 @@ impl Skills<'_> {
                 || found.likeness >= ALIKE
                 || shared(&skill.name, task) >= 1.0
                 || (words >= 1.0 && query.size() <= 4.0);
-            is_asked || (is_close && !skill.is_demoted && found.score >= 0.35)
+            is_asked || (is_close && !skill.is_demoted && (found.score >= 0.35 || words >= 2.0))
         };
         let mut skills: Vec<_> = self.find(query, limit, fits)?.into_iter().map(|(skill, _)| skill).collect();
         let is_hidden = |seed: &Skill| skills.iter().any(|skill| skill.name == seed.name);

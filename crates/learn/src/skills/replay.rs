@@ -1,20 +1,23 @@
-//! Trying a script on the workspace as it was before the task, to see if it does what the task did.
+//! Trying a script on the workspace as it was before the task, and then where it ought to give something else.
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use prentice_core::text::{decode, head, one_line, shell_quote, some_of, tail};
+use prentice_core::text::{shell_quote, some_of};
 use prentice_store::search::words::terms;
 
 use super::bundle::{Bundle, File};
+use super::trial::Trial;
 use super::{Proof, Skill, Skills};
 use crate::check::{Left, Ran};
 use crate::controls::{CONTROLS, hollow_copy};
 use crate::{Error, Result, refuse};
 
-const LIMIT: Duration = Duration::from_secs(120);
+type Changed = BTreeMap<PathBuf, Left>;
+/// What is proven, and why not more.
+type Finding = (Proof, Option<String>);
 
 /// What the task gave.
 pub(super) struct Target {
@@ -24,24 +27,6 @@ pub(super) struct Target {
     pub printed: Option<String>,
     /// It was granted something, which a replay never is.
     pub had_access: bool,
-}
-
-struct Trial<'a> {
-    skills: Skills<'a>,
-    skill: &'a Skill,
-    command: String,
-    /// What each output must be. A hash of `None` means that it must be gone.
-    outputs: BTreeMap<PathBuf, Left>,
-    printed: Option<&'a str>,
-}
-
-fn difference(name: &str, wanted: &str, got: &str) -> String {
-    let diff = prentice_core::text::diff(["the task", "the replay"], wanted, got);
-    format!("{name} differs:\n{}", head(&diff, 400))
-}
-
-fn lines(text: &str) -> String {
-    text.trim().lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }
 
 /// Every file, without following links.
@@ -86,74 +71,6 @@ fn vary(folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
-impl Trial<'_> {
-    async fn run(&self, folder: &Path, script: &str) -> std::result::Result<Ran, String> {
-        self.skills.0.prober.run(folder, script, LIMIT, true).await
-    }
-
-    /// Through the prober, since the script may have left a link there.
-    fn read(&self, path: &Path) -> Option<Vec<u8>> {
-        let prentice_core::environment::Opened::File(mut file) = self.skills.0.prober.open(path)? else { return None };
-        let mut bytes = Vec::new();
-        file.read_to_end(&mut bytes).ok().map(|_| bytes)
-    }
-
-    /// What it made there, as text.
-    fn result(&self, folder: &Path, ran: &Ran) -> String {
-        let written = self.outputs.keys().filter_map(|path| self.read(&folder.join(path))).map(|bytes| decode(&bytes));
-        if self.outputs.is_empty() { ran.output.clone() } else { written.collect() }
-    }
-
-    /// How a run falls short of the task's result, if it does.
-    async fn shortfall(&self, folder: &Path, ran: &Ran) -> Option<String> {
-        if ran.code != 0 {
-            return Some(format!("it exited with {}:\n{}", ran.code, tail(ran.output.trim(), 300)));
-        }
-        let check = self.skill.example.check.as_ref();
-        for (path, left) in &self.outputs {
-            let (name, made) = (path.display().to_string(), self.read(&folder.join(path)));
-            match (made, left.hash) {
-                (None, Some(_)) => return Some(format!("it did not make {name}")),
-                (Some(_), None) => return Some(format!("it did not remove {name}")),
-                (Some(bytes), Some(hash)) if check.is_none() && blake3::hash(&bytes) != hash => {
-                    let made = File { bytes, is_executable: false };
-                    let wanted = left.text.as_ref().filter(|wanted| made.is_text() && **wanted != decode(&made.bytes));
-                    return Some(
-                        wanted.map_or(
-                            format!("{name} has other bytes; if it differs each time, give a check"),
-                            |wanted| difference(&name, wanted, &decode(&made.bytes)),
-                        ),
-                    );
-                }
-                _ => {}
-            }
-        }
-        match (check, self.printed) {
-            (Some(check), _) => match self
-                .run(folder, &format!("export OUTPUT={}; {check}", shell_quote(head(&ran.output, 10_000))))
-                .await
-            {
-                Ok(Ran { code: 0, .. }) => None,
-                Ok(Ran { code, output, .. }) => {
-                    Some(format!("its check exited with {code}: {}", one_line(&output, 100)))
-                }
-                Err(why) => Some(format!("its check could not run: {why}")),
-            },
-            (None, Some(wanted)) if self.outputs.is_empty() && lines(wanted) != lines(&ran.output) => {
-                Some(difference("what is printed", &lines(wanted), &lines(&ran.output)))
-            }
-            _ => None,
-        }
-    }
-
-    async fn reproduces(&self, folder: &Path) -> bool {
-        match self.run(folder, &self.command).await {
-            Ok(ran) => self.shortfall(folder, &ran).await.is_none(),
-            Err(_) => false,
-        }
-    }
-}
-
 /// Whether the figures of a result, or without figures its words, all stand in the script or its arguments.
 fn is_spelled_out(result: &str, bundle: &Bundle, args: &[String]) -> bool {
     let words = |text: &str| Vec::from_iter(terms(text).into_iter().map(|(term, _)| term));
@@ -170,132 +87,204 @@ fn is_spelled_out(result: &str, bundle: &Bundle, args: &[String]) -> bool {
         && if figures.is_empty() { others } else { figures }.iter().all(|word| known.contains(word))
 }
 
-impl Skills<'_> {
-    /// Refuses a script that does not reproduce the task's result, with the difference. Otherwise gives what that proves,
-    /// and why not more. `skill.example` says how to run it and what to compare.
-    pub(super) async fn replay(
-        &self,
-        skill: &Skill,
-        bundle: &Bundle,
-        target: &Target,
-    ) -> Result<(Proof, Option<String>)> {
-        let (prober, workspace) = (&self.0.prober, &self.0.workspace);
-        let failed = |error: std::io::Error| Error::Refused(format!("the replay could not be set up: {error}"));
-        let scratch = prober.scratch().map_err(failed)?;
-        let place = |name: &str| {
-            let folder = scratch.path().join(name).join(workspace.file_name().unwrap_or("root".as_ref()));
-            fs::create_dir_all(&folder).map(|()| folder).map_err(failed)
-        };
-        let (stage, folder) = (place("before")?, scratch.path().join("skill"));
-        let changed = match prober.stage(&target.snapshots, &stage) {
-            Ok(changed) => changed,
-            Err(why) => return Ok((Proof::AwaitsUse, Some(format!("it could not be replayed, as {why}")))),
-        };
-        let mut outputs = BTreeMap::new();
-        for output in &skill.example.outputs {
-            let mut inside: Vec<_> = changed
-                .iter()
-                .filter(|(path, _)| path.starts_with(output))
-                .map(|(path, left)| (path.clone(), left.clone()))
-                .collect();
-            // Of all that a task wrote, what the call or the script names is its result, and the rest was a means.
-            let is_named = |path: &PathBuf| {
-                skill
-                    .example
-                    .args
-                    .iter()
-                    .cloned()
-                    .chain(bundle.0.values().map(File::text))
-                    .any(|text| text.contains(&*path.to_string_lossy()))
-            };
-            if output.is_empty() && inside.iter().any(|(path, _)| is_named(path)) {
-                inside.retain(|(path, _)| is_named(path));
-            }
-            if inside.is_empty() {
-                let names = Vec::from_iter(changed.keys().map(|path| path.display().to_string()));
-                return refuse(format!(
-                    "the task did not change {output}, so it is no output. It changed: {}",
-                    if names.is_empty() { "nothing".into() } else { some_of(&names, 10) }
-                ));
-            }
-            outputs.extend(inside);
+fn failed(error: std::io::Error) -> Error {
+    Error::Refused(format!("the replay could not be set up: {error}"))
+}
+
+fn doubt(proof: Proof, why: &str) -> Result<Finding> {
+    Ok((proof, Some(why.into())))
+}
+
+/// The files of `changed` that the skill's outputs name.
+fn outputs(skill: &Skill, bundle: &Bundle, changed: &Changed) -> Result<Changed> {
+    let texts = Vec::from_iter(skill.example.args.iter().cloned().chain(bundle.0.values().map(File::text)));
+    let is_named = |path: &PathBuf| texts.iter().any(|text| text.contains(&*path.to_string_lossy()));
+    let mut outputs = Changed::new();
+    for output in &skill.example.outputs {
+        let mut inside = Changed::from_iter(changed.clone().into_iter().filter(|(path, _)| path.starts_with(output)));
+        // Of all that a task wrote, what the call or the script names is its result, and the rest was a means.
+        if output.is_empty() && inside.keys().any(is_named) {
+            inside.retain(|path, _| is_named(path));
+        } else if inside.is_empty() {
+            let names = Vec::from_iter(changed.keys().map(|path| path.display().to_string()));
+            let names = if names.is_empty() { "nothing".into() } else { some_of(&names, 10) };
+            return refuse(format!("the task did not change {output}, so it is no output. It changed: {names}"));
         }
-        let printed = target.printed.as_deref().filter(|printed| !printed.trim().is_empty());
+        outputs.extend(inside);
+    }
+    Ok(outputs)
+}
+
+struct Replay<'a> {
+    trial: Trial<'a>,
+    bundle: &'a Bundle,
+    target: &'a Target,
+    scratch: &'a Path,
+}
+
+/// A new folder that has the workspace's own name.
+fn place(scratch: &Path, workspace: &Path) -> Result<PathBuf> {
+    let folder = scratch.join(fastrand::u64(..).to_string()).join(workspace.file_name().unwrap_or("root".as_ref()));
+    fs::create_dir_all(&folder).map(|()| folder).map_err(failed)
+}
+
+impl Skills<'_> {
+    /// Refuses a script that does not reproduce the task's result, with the difference. `skill.example` says how to run
+    /// it and what to compare.
+    pub(super) async fn replay(&self, skill: &Skill, bundle: &Bundle, target: &Target) -> Result<Finding> {
+        let scratch = self.0.prober.scratch().map_err(failed)?;
+        let (stage, printed) = (
+            place(scratch.path(), &self.0.workspace)?,
+            target.printed.as_deref().filter(|printed| !printed.trim().is_empty()),
+        );
+        let changed = match self.0.prober.stage(&target.snapshots, &stage) {
+            Ok(changed) => changed,
+            Err(why) => {
+                let is_suspect = skill.example.outputs.is_empty()
+                    && printed.is_some_and(|printed| is_spelled_out(printed, bundle, &skill.example.args));
+                return doubt(
+                    if is_suspect { Proof::None } else { Proof::AwaitsUse },
+                    &format!("it could not be replayed, as {why}"),
+                );
+            }
+        };
+        let outputs = outputs(skill, bundle, &changed)?;
         if outputs.is_empty() && printed.is_none() && skill.example.check.is_none() {
             return refuse(
                 "there is nothing to compare a replay with. Name the files that it makes in outputs, or cite last the step that printed the result",
             );
         }
-        bundle.write(&folder, &Default::default()).map_err(failed)?;
-        let command = self.command(&Skill { folder, ..skill.clone() }, bundle, &skill.example.args)?;
-        let trial = Trial { skills: *self, skill, command, outputs, printed };
-        let mut controls = Vec::new();
-        for (number, (content, name)) in CONTROLS.into_iter().enumerate() {
-            let control = place(&number.to_string())?;
-            content
-                .map(|content| hollow_copy(&stage, &control, &trial.command, content))
-                .transpose()
-                .map_err(failed)?;
+        let skill = &Skill { folder: scratch.path().join("skill"), ..skill.clone() };
+        bundle.write(&skill.folder, &Default::default()).map_err(failed)?;
+        let trial = Trial {
+            skills: *self,
+            skill,
+            command: self.command(skill, bundle, &skill.example.args)?,
+            outputs,
+            printed,
+        };
+        Replay { trial, bundle, target, scratch: scratch.path() }.judge(&stage, &changed).await
+    }
+}
+
+impl Replay<'_> {
+    fn stage(&self) -> Result<PathBuf> {
+        let (memory, folder) = (self.trial.skills.0, place(self.scratch, &self.trial.skills.0.workspace)?);
+        memory.prober.stage(&self.target.snapshots, &folder).map(|_| folder).map_err(Error::Refused)
+    }
+
+    async fn judge(&self, stage: &Path, changed: &Changed) -> Result<Finding> {
+        let (trial, example, mut controls) = (&self.trial, &self.trial.skill.example, Vec::new());
+        for (content, name) in CONTROLS {
+            let control = place(self.scratch, &trial.skills.0.workspace)?;
+            content.map(|content| hollow_copy(stage, &control, &trial.command, content)).transpose().map_err(failed)?;
             controls.push((control, name));
         }
-
-        let before = stamps(&stage);
-        let ran = trial
-            .run(&stage, &trial.command)
-            .await
-            .map_err(|why| Error::Refused(format!("its replay failed: {why}")))?;
-        if let Some(shortfall) = trial.shortfall(&stage, &ran).await {
-            return match ran.was_refused && target.had_access {
-                true => Ok((Proof::AwaitsUse, Some("it needs access that a replay never has".into()))),
-                false => refuse(format!(
-                    "its replay, on a copy of the workspace from before the task, did not give the task's result: {}",
-                    self.0.secrets.mask(&shortfall)
-                )),
-            };
-        }
-        let after = stamps(&stage);
-        let touched = before
-            .iter()
-            .filter(|(path, stamp)| after.get(*path) != Some(stamp))
-            .filter_map(|(path, _)| path.strip_prefix(&stage).ok());
-        let harmed = Vec::from_iter(
-            touched
-                .filter(|path| !changed.contains_key(*path) && !path.starts_with(".git"))
-                .map(|path| path.display().to_string()),
-        );
-        if !harmed.is_empty() {
-            return refuse(format!(
-                "its replay changed or removed files that the task left alone: {}",
-                some_of(&harmed, 10)
-            ));
-        }
-
-        let result = trial.result(&stage, &ran);
-        if is_spelled_out(&result, bundle, &skill.example.args) {
-            let varied = place("varied")?;
-            prober.stage(&target.snapshots, &varied).map_err(Error::Refused)?;
-            vary(&varied).map_err(failed)?;
-            let again = trial
-                .run(&varied, &trial.command)
-                .await
-                .ok()
-                .filter(|ran| ran.code == 0)
-                .map(|ran| trial.result(&varied, &ran));
-            if again.is_none_or(|again| again.trim().is_empty() || again == result) {
-                return Ok((
-                    Proof::None,
-                    Some("the result is spelled out in it, so it may only be printing a remembered answer".into()),
-                ));
-            }
+        let input = example.args.iter().position(|arg| !arg.starts_with('/') && stage.join(arg).is_file());
+        let Some(ran) = self.reproduce(stage, changed).await? else {
+            return doubt(Proof::AwaitsUse, "it needs access that a replay never has");
+        };
+        if self.is_remembered(&trial.result(stage, &ran)).await? {
+            return doubt(
+                Proof::None,
+                "the result is spelled out in it, so it may only be printing a remembered answer",
+            );
         }
         for (control, name) in controls {
-            if trial.reproduces(&control).await {
-                return Ok((
-                    Proof::AwaitsUse,
-                    Some(format!("it gives the same result {name}, so it does not depend on the files")),
+            if trial.reproduces(&control, &trial.command).await {
+                let proof = if input.is_some() { Proof::None } else { Proof::AwaitsUse };
+                return doubt(proof, &format!("it gives the same result {name}, so it does not depend on the files"));
+            }
+        }
+        if let Some(at) = input {
+            let mut args = example.args.clone();
+            args[at].insert_str(0, "missing/");
+            if trial.reproduces(&self.stage()?, &trial.skills.command(trial.skill, self.bundle, &args)?).await {
+                return refuse(format!(
+                    "it gives the same result when called with {}, so it ignores that argument",
+                    args[at]
                 ));
             }
         }
+        if example.check.is_some() && self.is_check_blind(stage).await? {
+            return doubt(
+                Proof::None,
+                "its check also passes on a result that is only `?`, so it does not test what the result says",
+            );
+        }
         Ok((Proof::Verified, None))
+    }
+
+    /// `None` if it failed for want of a grant that the task had.
+    async fn reproduce(&self, stage: &Path, changed: &Changed) -> Result<Option<Ran>> {
+        let (trial, before) = (&self.trial, stamps(stage));
+        let ran = trial
+            .run(stage, &trial.command)
+            .await
+            .map_err(|why| Error::Refused(format!("its replay failed: {why}")))?;
+        let after = stamps(stage);
+        let touched = before.keys().chain(after.keys()).filter(|path| before.get(*path) != after.get(*path));
+        let (shared, extra): (Vec<_>, Vec<_>) =
+            touched.filter_map(|path| path.strip_prefix(stage).ok()).partition(|path| changed.contains_key(*path));
+        // With no outputs named, a file that both wrote must still agree.
+        let also = shared.into_iter().filter(|_| trial.outputs.is_empty() && trial.skill.example.check.is_none());
+        let also = Trial {
+            outputs: also.map(|path| (path.into(), changed[path].clone())).collect(),
+            printed: None,
+            command: String::new(),
+            ..*trial
+        };
+        let shortfall = match trial.shortfall(stage, &ran).await {
+            None if !also.outputs.is_empty() => also.shortfall(stage, &ran).await,
+            shortfall => shortfall,
+        };
+        let is_gits = |path: &Path| {
+            path.ends_with(".git/index")
+                || (path.starts_with(".git") && changed.keys().any(|other| other.starts_with(".git")))
+        };
+        let harmed = Vec::from_iter(
+            extra
+                .into_iter()
+                .filter(|path| before.contains_key(&stage.join(path)) && !is_gits(path))
+                .map(|path| path.display().to_string()),
+        );
+        match shortfall {
+            Some(_) if ran.was_refused && self.target.had_access => Ok(None),
+            Some(how) => refuse(format!(
+                "its replay, on a copy of the workspace from before the task, did not give the task's result: {}",
+                trial.skills.0.secrets.mask(&how)
+            )),
+            None if harmed.is_empty() => Ok(Some(ran)),
+            None => refuse(format!(
+                "its replay changed or removed files that the task left alone: {}",
+                some_of(&Vec::from_iter(std::collections::BTreeSet::from_iter(harmed)), 10)
+            )),
+        }
+    }
+
+    /// A result may stand in a script by chance. Then it still follows other data.
+    async fn is_remembered(&self, result: &str) -> Result<bool> {
+        if !is_spelled_out(result, self.bundle, &self.trial.skill.example.args) {
+            return Ok(false);
+        }
+        let varied = self.stage()?;
+        vary(&varied).map_err(failed)?;
+        let again = self.trial.run(&varied, &self.trial.command).await.ok().filter(|ran| ran.code == 0);
+        Ok(again
+            .map(|ran| self.trial.result(&varied, &ran))
+            .is_none_or(|again| again.trim().is_empty() || again == result))
+    }
+
+    async fn is_check_blind(&self, stage: &Path) -> Result<bool> {
+        let (spoilt, ran) = (self.stage()?, Ran { code: 0, output: "?\n".into(), was_refused: false });
+        // Inside the sandbox, since the workspace may have links where the outputs go.
+        let made = files(stage).into_iter().filter_map(|path| Some(path.strip_prefix(stage).ok()?.to_owned()));
+        let made = made.filter(|path| self.trial.outputs.contains_key(path) || !spoilt.join(path).exists());
+        let spoil: String = made
+            .map(|path| {
+                format!("f=./{}; mkdir -p \"${{f%/*}}\"; echo '?' >\"$f\";", shell_quote(&path.to_string_lossy()))
+            })
+            .collect();
+        Ok(self.trial.run(&spoilt, &spoil).await.is_ok() && self.trial.shortfall(&spoilt, &ran).await.is_none())
     }
 }

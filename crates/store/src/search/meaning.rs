@@ -62,7 +62,9 @@ impl Meaning {
             postings.db.prepare_cached(select)?.query_map(range, likeness)?.collect::<Result<_, _>>()?;
         let average = |of: &dyn Fn(f32) -> f32| all.iter().map(|(_, one)| of(*one)).sum::<f32>() / all.len() as f32;
         let mean = average(&|one| one);
-        let usual = if all.len() < CROWD { 0.0 } else { mean + average(&|one| (one - mean).powi(2)).sqrt() };
+        // Among messages, even a weak likeness would reach its neighbours.
+        let margin = if postings.kind == Kind::Messages { average(&|one| (one - mean).powi(2)).sqrt() } else { 0.0 };
+        let usual = if all.len() < CROWD { 0.0 } else { mean + margin };
         let least = usual.max(LEAST_LIKENESS);
         all.iter_mut().for_each(|(_, likeness)| *likeness -= least);
         all.retain(|(_, above)| *above > 0.0);

@@ -57,6 +57,8 @@ struct Matches {
     limits: Vec<Vec<List>>,
     /// The first document of each stretch. Without it, documents stand alone.
     starts: Option<List>,
+    /// The best score by words counts fully only if it reaches this.
+    full_match: f32,
 }
 
 impl Matches {
@@ -163,9 +165,9 @@ impl Matches {
         let mut stretches: Vec<_> = pooled.map(|document| self.stretch(document)).collect();
         stretches.sort_unstable_by_key(|stretch| stretch.start);
         stretches.dedup();
-        let [words, meaning] = [&self.words, &self.meaning].map(|lists| {
+        let [words, meaning] = [(&self.words, self.full_match), (&self.meaning, 0.0)].map(|(lists, full)| {
             let scores: Vec<_> = stretches.iter().flat_map(|stretch| in_context(lists, stretch)).collect();
-            let highest = scores.iter().copied().fold(f32::MIN_POSITIVE, f32::max);
+            let highest = scores.iter().copied().fold(full.max(f32::MIN_POSITIVE), f32::max);
             scores.into_iter().map(move |score| score / highest)
         });
         let (mut fused, mut ranked) = (words.zip(meaning).map(|(words, meaning)| words + meaning), Vec::new());
@@ -215,7 +217,10 @@ impl Search {
             let highest = alike.iter().fold(0.0, |most: f32, (_, likeness)| most.max(*likeness));
             let meaning =
                 vec![(alike.iter().map(|(document, likeness)| (*document, likeness / highest)).collect(), 1.0)];
-            let matches = Matches { meaning, ..Matches::gather(postings, query, mark.has_speakers)? };
+            // A request and a skill's description often share a word by chance. Beside meaning, it takes two rare ones.
+            let full_match =
+                if kind == Kind::Skills && !alike.is_empty() { 2.0 * (mark.documents as f32 / 1.5).ln() } else { 0.0 };
+            let matches = Matches { meaning, full_match, ..Matches::gather(postings, query, mark.has_speakers)? };
             let mut source = db.prepare_cached("SELECT source FROM documents WHERE kind = ? AND number = ?")?;
             let (mut taken, mut seen) = (Vec::new(), HashSet::new());
             // A second round is for when many are passed over, as the old versions of a record are.
