@@ -247,7 +247,11 @@ pub enum SkillAction {
         limit: u32,
     },
     /// Go back to a version in the log, or else to the files as they last were
-    Revert { name: String, version: Option<usize> },
+    Revert {
+        name: String,
+        #[arg(value_parser = |text: &str| text.trim_start_matches('v').parse::<usize>())]
+        version: Option<usize>,
+    },
     /// Make the change that the curator proposed to a skill of yours
     Accept { name: String },
     /// Turn that change down

@@ -80,14 +80,17 @@ pub async fn skills(agent: &Agent, action: Option<SkillAction>, watcher: Watcher
 /// Shows the scan, asks if it has warnings and somebody is there, and says whether nothing was refused.
 fn install(memory: &Memory, mut plans: Vec<Plan>, Consent { dry_run, yes }: Consent, json: bool) -> Result<bool> {
     for plan in plans.iter().filter(|plan| !json && matches!(plan.action, Action::Install | Action::Update)) {
-        let runs =
-            if plan.runs.is_empty() { "runs nothing".into() } else { format!("runs {}", some_of(&plan.runs, 8)) };
+        let runs = if plan.runs.is_empty() {
+            "has no script or shell block".into()
+        } else {
+            format!("runs {}", some_of(&plan.runs, 8))
+        };
         print(&format!("{}  {}", style(inert(&plan.name)).bold(), faint(&runs)));
     }
     for plan in &plans {
         plan.warnings.iter().for_each(|warning| tell(&notice(&format!("{}: {warning}", plan.name))));
         plan.conflicts.iter().for_each(|path| {
-            tell(&notice(&format!("{}: you and its source both changed {path}, so yours stays", plan.name)))
+            tell(&notice(&format!("{}: you and its source both changed {path}, so yours stays; to have theirs, remove it and install it again", plan.name)))
         });
     }
     let asks = !yes && !json && std::io::stdin().is_terminal() && plans.iter().any(|plan| !plan.warnings.is_empty());
@@ -110,7 +113,7 @@ fn install(memory: &Memory, mut plans: Vec<Plan>, Consent { dry_run, yes }: Cons
         )),
         (false, false) => print("Nothing was changed."),
     }
-    Ok(of(Action::Refuse) == 0)
+    Ok(of(Action::Refuse) == 0 && (goes_ahead || dry_run))
 }
 
 fn record(standing: &Standing) -> String {
@@ -152,14 +155,8 @@ fn tree(skills: Skills<'_>, all: bool, json: bool) -> Result<ExitCode> {
                 _ => status.dim(),
             };
             let name = console::pad_str(&standing.name, width, console::Alignment::Left, None);
-            print(
-                format!(
-                    "{} {name}  {status}  {}",
-                    faint(if at + 1 == group.len() { "└─" } else { "├─" }),
-                    record(standing)
-                )
-                .trim_end(),
-            );
+            let lead = format!("{} {name}  {status}  ", faint(if at + 1 == group.len() { "└─" } else { "├─" }));
+            print(hang(&lead, &record(standing)).trim_end());
         }
     }
     if archived > 0 {

@@ -99,7 +99,7 @@ fn an_update_keeps_local_edits_and_sync_brings_only_what_is_new() {
     world.json(&["skills", "sync"]);
     assert_eq!(world.skills(), ["fresh installed", "pdf installed"]);
     world.write_skill("other", "pdf", "Another", "");
-    assert_has!(world.prentice(&["skills", "install", "other"]).stderr, "a different skill has that name");
+    assert_has!(world.prentice(&["skills", "install", "other"]).stderr, "has that name");
 }
 
 #[test]
@@ -125,9 +125,9 @@ fn a_hub_is_searched_and_installed_from_in_both_forms_and_its_digests_are_checke
     });
     let (new, old) = (&format!("{url}/new"), &format!("{url}/old"));
     assert_eq!(world.json(&["skills", "search", "pdf", "form", "--hub", new, "--hub", old])[0]["name"], "pdf");
-    assert_has!(world.prentice(&["skills", "install", new]).stderr, "forged does not have the digest");
-    world.json(&["skills", "install", new, "--only", "pdf"]);
+    assert_has!(world.prentice(&["skills", "install", new]).stderr, "forged was left out: it does not have the digest");
+    assert_eq!(world.json(&["skills", "install", new, "--only", "pdf"])[0]["action"], "unchanged");
     world.json(&["skills", "install", old]);
     assert_eq!((world.skills().len(), world.read(world.state("skills/notes/more.md"))), (2, Some("more".into())));
-    assert_eq!(world.prentice(&["skills", "sync"]).code, 0);
+    assert_eq!(world.prentice(&["skills", "update"]).code, 0);
 }

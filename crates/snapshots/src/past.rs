@@ -56,12 +56,15 @@ impl Snapshots {
             (Kind::Link, target) => symlink(OsStr::from_bytes(&target.unwrap_or_default()), copy),
             (Kind::File, small) => {
                 // A large file that a task wrote is stored only once the next task begins.
-                let large =
-                    Some(contents::object(&self.folder, &state.hash)).filter(|stored| stored.exists()).unwrap_or(real);
+                let large = Some(contents::object(&self.folder, &state.hash))
+                    .filter(|stored| stored.exists())
+                    .unwrap_or(real.clone());
                 let written = small.map_or_else(
                     || reflink_copy::reflink_or_copy(large, copy).map(drop),
                     |bytes| fs::write(copy, bytes),
                 );
+                // A snapshot has no times, so the file's present one is the best guess.
+                let _ = real.metadata().and_then(|found| fs::File::open(copy)?.set_modified(found.modified()?));
                 written.and_then(|()| fs::set_permissions(copy, PermissionsExt::from_mode(state.mode & 0o777)))
             }
             (Kind::Unreadable | Kind::Sealed, _) => Ok(()),

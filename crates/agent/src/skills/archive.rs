@@ -11,6 +11,8 @@ const MOST_FILES: usize = 50_000;
 #[derive(Default)]
 pub struct Haul {
     pub files: Bundle,
+    /// The skills that could not be had, each with the cause.
+    pub lost: Vec<(String, String)>,
     bytes: usize,
 }
 

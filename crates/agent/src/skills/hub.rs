@@ -90,30 +90,32 @@ pub async fn fetch(source: &str, only: &[String], haul: &mut Haul) -> io::Result
         return haul.unpack("", &get(&url).await?);
     }
     let (base, entries) = index(source).await?;
-    for Listed { name, url, digest, files, .. } in
-        entries.into_iter().filter(|entry| only.is_empty() || only.contains(&entry.name))
-    {
-        let Some(url) = url else {
-            for file in files.unwrap_or_else(|| vec!["SKILL.md".into()]) {
-                // The path is checked before it is asked for.
-                let path = format!("{name}/{file}");
-                haul.add(&path, 0, io::empty())?;
-                haul.add(&path, 0, &get(&base.join(&format!("./{path}")).map_err(Error::other)?).await?[..])?;
-            }
-            continue;
-        };
-        let bytes = get(&base.join(&url).map_err(Error::other)?).await?;
-        let hash: String = ring::digest::digest(&ring::digest::SHA256, &bytes)
-            .as_ref()
-            .iter()
-            .map(|byte| format!("{byte:02x}"))
-            .collect();
-        if digest.map(|digest| digest.to_lowercase()) != Some(format!("sha256:{hash}")) {
-            return Err(Error::other(format!("{name} does not have the digest that the index gives")));
+    for entry in entries.into_iter().filter(|entry| only.is_empty() || only.contains(&entry.name)) {
+        if let Err(error) = take(&base, &entry, haul).await {
+            haul.files.0.retain(|path, _| !path.starts_with(&format!("{}/", entry.name)));
+            haul.lost.push((entry.name, error.to_string()));
         }
-        haul.unpack(&format!("{name}/"), &bytes)?;
     }
     Ok(())
+}
+
+async fn take(base: &Url, Listed { name, url, digest, files, .. }: &Listed, haul: &mut Haul) -> io::Result<()> {
+    let Some(url) = url else {
+        for file in files.clone().unwrap_or_else(|| vec!["SKILL.md".into()]) {
+            // The path is checked before it is asked for.
+            let path = format!("{name}/{file}");
+            haul.add(&path, 0, io::empty())?;
+            haul.add(&path, 0, &get(&base.join(&format!("./{path}")).map_err(Error::other)?).await?[..])?;
+        }
+        return Ok(());
+    };
+    let bytes = get(&base.join(url).map_err(Error::other)?).await?;
+    let hash: String =
+        ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    if digest.as_ref().map(|digest| digest.to_lowercase()) != Some(format!("sha256:{hash}")) {
+        return Err(Error::other("it does not have the digest that the index gives"));
+    }
+    haul.unpack(&format!("{name}/"), &bytes)
 }
 
 impl Agent {

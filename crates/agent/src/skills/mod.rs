@@ -6,7 +6,7 @@ mod source;
 
 pub use hub::Listed;
 use prentice_learn::Memory;
-use prentice_learn::skills::install::{Plan, Wanted};
+use prentice_learn::skills::install::{Action, Plan, Wanted};
 
 use crate::{Agent, Error, Result};
 
@@ -18,11 +18,17 @@ impl Agent {
         Ok(memory)
     }
 
+    async fn plan(&self, memory: &Memory, source: &str, wanted: &Wanted<'_>) -> Result<Vec<Plan>> {
+        let haul = self.fetch(source, if let Wanted::Named(names) = wanted { names } else { &[] }).await?;
+        let lost = haul.lost.into_iter().map(|(name, why)| Plan::new(&name, Action::Refuse, Some(why)));
+        Ok(memory.skills().plan(source, haul.files, wanted)?.into_iter().chain(lost).collect())
+    }
+
     /// What installing a source's skills, or `only` some, would do.
     pub async fn plan_install(&self, memory: &Memory, source: &str, only: &[String]) -> Result<Vec<Plan>> {
         let source = std::fs::canonicalize(source).map_or(source.into(), |path| path.display().to_string());
         let wanted = if only.is_empty() { Wanted::All } else { Wanted::Named(only) };
-        let plans = memory.skills().plan(&source, self.fetch(&source, only).await?, &wanted)?;
+        let plans = self.plan(memory, &source, &wanted).await?;
         match only.iter().find(|name| plans.iter().all(|plan| plan.name != **name)) {
             Some(name) => Err(Error::Failed(format!("{source} has no skill called {name}."))),
             None if plans.is_empty() => Err(Error::Failed(format!("{source} has no SKILL.md."))),
@@ -58,10 +64,8 @@ impl Agent {
             }
         }
         for (source, (is_whole, members)) in sources {
-            let (wanted, only) =
-                if is_whole { (Wanted::Synced, &[][..]) } else { (Wanted::Named(&members), &members[..]) };
-            match self.fetch(&source, only).await {
-                Ok(files) => plans.extend(skills.plan(&source, files, &wanted)?),
+            match self.plan(memory, &source, &if is_whole { Wanted::Synced } else { Wanted::Named(&members) }).await {
+                Ok(more) => plans.extend(more),
                 Err(error) => failures.push(error.to_string()),
             }
         }

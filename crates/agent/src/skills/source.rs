@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use prentice_learn::skills::bundle::{Bundle, MANIFEST, is_noise};
+use prentice_learn::skills::bundle::{MANIFEST, is_noise};
 
 use super::archive::Haul;
 use super::hub;
@@ -64,7 +64,7 @@ fn clone(repository: &str, place: Option<(&str, &str)>, haul: &mut Haul) -> io::
 
 impl Agent {
     /// All of its files. A hub is asked for `only` these skills, if any are named.
-    pub(super) async fn fetch(&self, source: &str, only: &[String]) -> Result<Bundle> {
+    pub(super) async fn fetch(&self, source: &str, only: &[String]) -> Result<Haul> {
         let (mut haul, path) = (Haul::default(), Path::new(source));
         self.events.progress(&format!("Reading {source}"), 0, 0);
         let read = match repository(source) {
@@ -77,9 +77,9 @@ impl Agent {
             None if source.starts_with("http://") || source.starts_with("https://") => {
                 hub::fetch(source, only, &mut haul).await
             }
-            None => Err(io::Error::other("it is no folder, archive, git address or web address")),
+            None => Err(io::Error::other("there is no such folder or file, and it is no git or web address")),
         };
-        read.map(|()| haul.files).map_err(|error| {
+        read.map(|()| haul).map_err(|error| {
             Error::Failed(format!("Cannot read {source}: {}.", error.to_string().trim_end_matches('.')))
         })
     }

@@ -100,6 +100,13 @@ impl Bundle {
         self.0.iter().find(|(path, _)| path.eq_ignore_ascii_case(MANIFEST))
     }
 
+    /// The text of each file but `SKILL.md`, without blank lines and comments.
+    pub(crate) fn code(&self) -> Vec<String> {
+        let texts = self.0.iter().filter(|(path, _)| !path.eq_ignore_ascii_case(MANIFEST)).map(|(_, file)| file.text());
+        let is_code = |line: &&str| !line.is_empty() && !line.trim_start().starts_with('#');
+        texts.map(|text| Vec::from_iter(text.lines().map(str::trim_end).filter(is_code)).join("\n")).collect()
+    }
+
     pub(crate) fn files(&self) -> Files {
         self.0.iter().map(|(path, file)| (path.clone(), (file.hash(), file.is_executable))).collect()
     }

@@ -94,7 +94,7 @@ pub(super) fn describe(bundle: &Bundle, fallback: &str, base: Skill) -> Result<S
     let Front { name, description, category, metadata } = serde_saphyr::from_str(&front).map_err(|error| {
         let line = error.location().map_or(2, |place| place.line());
         format!(
-            "{path}, line {line}: {}",
+            "{path}, line {line}: it is not valid YAML; a value with a colon needs quotes ({})",
             one_line(error.without_snippet().to_string().lines().next().unwrap_or_default(), 40)
         )
     })?;

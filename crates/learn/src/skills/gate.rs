@@ -18,6 +18,7 @@ use crate::{Error, Result, refuse};
 
 const MOST_BYTES: usize = 200_000;
 const MOST_SOURCES: usize = 8;
+const MOST_ALIASES: usize = 5;
 /// How many skills that sound alike are looked at for a duplicate.
 const LOOKALIKES: usize = 3;
 
@@ -29,6 +30,11 @@ pub(crate) struct Repeat {
     args: Option<Value>,
     outputs: Option<Vec<String>>,
     check: Option<String>,
+    /// It is another task than that of a skill that sounds like it.
+    #[serde(default)]
+    distinct: bool,
+    #[serde(skip)]
+    is_repair: bool,
 }
 
 #[derive(Deserialize)]
@@ -71,16 +77,6 @@ fn jaccard(a: &str, b: &str) -> f32 {
     let (a, b) = (substance(a), substance(b));
     let shared = a.intersection(&b).count();
     if shared < 4 { 0.0 } else { shared as f32 / a.union(&b).count() as f32 }
-}
-
-/// All that its script consists of, without comments.
-fn code(skill: &Skill, bundle: &Bundle) -> Option<Vec<String>> {
-    let texts = bundle.0.iter().filter(|(path, _)| !path.eq_ignore_ascii_case(MANIFEST)).map(|(_, file)| file.text());
-    let lines = |text: String| {
-        Vec::from_iter(text.lines().map(str::trim_end).filter(|line| !line.is_empty() && !line.starts_with('#')))
-            .join("\n")
-    };
-    skill.script.as_ref().map(|_| texts.map(lines).collect())
 }
 
 impl Gate<'_> {
@@ -143,7 +139,7 @@ impl Gate<'_> {
         bundle
             .0
             .insert(path.clone(), File { bytes: text.replacen(&before, &after, 1).into(), ..files.0[path].clone() });
-        self.admit(&old.name.clone(), Some((old, files)), bundle, repeat).await
+        self.admit(&old.name.clone(), Some((old, files)), bundle, Repeat { is_repair: true, ..repeat }).await
     }
 
     async fn admit(&self, name: &str, old: Option<(Skill, Bundle)>, bundle: Bundle, repeat: Repeat) -> Result<Taught> {
@@ -164,12 +160,12 @@ impl Gate<'_> {
                         >= substance(&old.description).len()
             })
             && new.files.keys().filter(|path| !path.eq_ignore_ascii_case(MANIFEST)).all(unchanged);
-        let (target, mut doubt) = (self.target(&sources), None);
+        let (target, is_distinct, mut doubt) = (self.target(&sources), repeat.distinct, None);
         if new.script.is_none() {
             (new.proof, new.is_demoted, doubt) =
                 (Proof::None, false, Some("it has no script that could be replayed".into()));
         } else if !is_proven {
-            new.example = self.example(&new, repeat, old.is_some())?;
+            new.example = self.example(&new, repeat)?;
             (new.proof, doubt) = self.skills.replay(&new, &bundle, &target).await?;
             new.is_demoted = false;
         }
@@ -178,8 +174,8 @@ impl Gate<'_> {
         new.cost = if new.cost == 0 { self.lesson.cost(&self.evidence.history) } else { new.cost };
         let note = doubt.map(|why| format!(" It is not verified: {why}.")).unwrap_or_default();
         let (action, old) = match old {
-            None => match self.duplicate(&new, &bundle, &target).await? {
-                Some(twin) => return self.merge(twin, new, bundle),
+            None => match self.duplicate(&new, &bundle, &target, is_distinct).await? {
+                Some(twin) => return self.merge(twin, new.description),
                 None => ("learned", Skill::default()),
             },
             Some((old, _)) if old.version.is_none() => {
@@ -238,7 +234,7 @@ impl Gate<'_> {
     }
 
     /// What a repair leaves unsaid is as in the call that failed in this task, and what that was to write.
-    fn example(&self, skill: &Skill, Repeat { args, outputs, check, .. }: Repeat, is_repair: bool) -> Result<Example> {
+    fn example(&self, skill: &Skill, Repeat { args, outputs, check, is_repair, .. }: Repeat) -> Result<Example> {
         let (items, workspace) =
             (self.lesson.items(&self.evidence.history), format!("{}/", self.skills.0.workspace.display()));
         let called =
@@ -253,12 +249,19 @@ impl Gate<'_> {
         Ok(Example {
             args: args.iter().map(|arg| arg.replace(&workspace, "")).collect(),
             outputs: outputs.unwrap_or_else(written).into_iter().map(within).collect::<Result<_>>()?,
-            check: check.or(skill.example.check.clone()).filter(|check| !check.trim().is_empty()),
+            check: check.or(skill.example.check.clone().filter(|_| is_repair)).filter(|check| !check.trim().is_empty()),
         })
     }
 
-    /// A skill with the same code, or whose script does this task too, or, where a script cannot tell, with mostly the same words.
-    async fn duplicate(&self, new: &Skill, bundle: &Bundle, target: &Target) -> Result<Option<(Skill, Bundle)>> {
+    /// A skill with the same code, or whose script does this task too. Words alone cannot tell "deploy to staging" from
+    /// "deploy to production", so where there is nothing else, the curator is made to say.
+    async fn duplicate(
+        &self,
+        new: &Skill,
+        bundle: &Bundle,
+        target: &Target,
+        is_distinct: bool,
+    ) -> Result<Option<Skill>> {
         let (memory, text) =
             (self.skills.0, |skill: &Skill, bundle| format!("{} {}", skill.purpose(), format::body(bundle)));
         let query = memory.search.with_meaning(memory.query(&text(new, bundle))).await;
@@ -267,59 +270,41 @@ impl Gate<'_> {
             |other: &Skill| new.script.as_ref().is_some_and(|path| other.files.get(path) == new.files.get(path));
         for other in self.skills.all()?.into_iter().filter(is_same_code).chain(alike) {
             let Ok((other, files)) = self.skills.get(&other.name) else { continue };
-            let is_twin = match (code(new, bundle), code(&other, &files)) {
-                (Some(ours), Some(theirs)) if ours == theirs => true,
-                (Some(_), Some(_)) if new.proof == Proof::Verified => {
-                    let tried = Skill { example: new.example.clone(), ..other.clone() };
-                    matches!(self.skills.replay(&tried, &files, target).await, Ok((Proof::Verified, _)))
+            if new.script.is_none() || other.script.is_none() {
+                let texts = jaccard(&text(new, bundle), &format!("{} {}", other.purpose(), format::body(&files)));
+                if !is_distinct && jaccard(&new.purpose(), &other.purpose()).max(texts) >= 0.5 {
+                    return refuse(format!(
+                        "it reads like the skill {}. Write under that name to improve it or, if this is another task, set distinct",
+                        other.name
+                    ));
                 }
-                (Some(_), Some(_)) => false,
-                _ => {
-                    jaccard(&new.purpose(), &other.purpose())
-                        .max(jaccard(&text(new, bundle), &format!("{} {}", other.purpose(), format::body(&files))))
-                        >= 0.5
+            } else if bundle.code() == files.code() {
+                return Ok(Some(other));
+            } else if new.proof == Proof::Verified {
+                for args in std::collections::BTreeSet::from([new.example.args.clone(), other.example.args.clone()]) {
+                    let tried = Skill { example: Example { args, ..new.example.clone() }, ..other.clone() };
+                    if matches!(self.skills.replay(&tried, &files, target).await, Ok((Proof::Verified, _))) {
+                        return Ok(Some(other));
+                    }
                 }
-            };
-            if is_twin {
-                return Ok(Some((other, files)));
             }
         }
         Ok(None)
     }
 
-    /// The twin keeps its name and gains the words. A procedure gains the script too.
-    fn merge(&self, (twin, mut files): (Skill, Bundle), new: Skill, bundle: Bundle) -> Result<Taught> {
-        let (name, old) = (twin.name.clone(), twin.files.clone());
-        let mut merged = twin;
-        if merged.script.is_none() && new.script.is_some() {
-            let twin = merged.clone();
-            let manifest = format::write(
-                &name,
-                &merged.description,
-                &merged.category,
-                &format::body(&bundle).replace(&new.name, &name),
-            );
-            let (path, own) = files.manifest().map(|(path, file)| (path.clone(), file.clone())).unwrap_or_default();
-            files.0.extend(bundle.0.into_iter().filter(|(path, _)| path != MANIFEST));
-            files.0.insert(path, if twin.proof == Proof::Users { own } else { manifest.as_str().into() });
-            merged = format::describe(&files, &name, Skill { proof: new.proof, example: new.example, ..merged })
-                .map_err(Error::Refused)?;
-            if twin.proof == Proof::Users {
-                return self.propose(twin, merged, &files);
-            }
-        }
-        if merged.aliases.len() < 5
-            && merged.description != new.description
-            && !merged.aliases.contains(&new.description)
+    /// The twin's files stay as they are, and it gains the words.
+    fn merge(&self, mut twin: Skill, description: String) -> Result<Taught> {
+        if twin.aliases.len() < MOST_ALIASES && twin.description != description && !twin.aliases.contains(&description)
         {
-            merged.aliases.push(new.description);
+            twin.aliases.push(description);
+            let _lock = self.skills.lock()?;
+            twin = self.skills.commit("curator", "merged", twin, Some(&Bundle::default()))?;
         }
-        let merged = self.skills.save("curator", "merged", &old, merged, Some(&files))?;
         let verdict = format!(
             "No second skill was made: {} does that already, and is now found by these words too.",
-            merged.brief()
+            twin.brief()
         );
-        Ok(Taught { name, told: format!("confirmed {}", merged.brief()), verdict })
+        Ok(Taught { told: format!("confirmed {}", twin.brief()), name: twin.name, verdict })
     }
 
     fn propose(&self, old: Skill, new: Skill, bundle: &Bundle) -> Result<Taught> {

@@ -82,7 +82,7 @@ fn merge(base: &Bundle, ours: &Bundle, theirs: &Bundle, conflicts: &mut Vec<Stri
 }
 
 impl Plan {
-    fn new(name: &str, action: Action, why: Option<String>) -> Self {
+    pub fn new(name: &str, action: Action, why: Option<String>) -> Self {
         Self {
             name: name.into(),
             action,
@@ -130,7 +130,7 @@ impl Skills<'_> {
                     refusal(format!("{path}: the source has another skill of that name"))
                 }
                 Ok(new) if old.as_ref().is_some_and(|old| upstream.is_none() && old.files != new.files) => {
-                    refusal(format!("a different skill has that name; `prentice skills remove {name}` makes room"))
+                    refusal(format!("a different skill, or one from another source, has that name; `prentice skills remove {name}` makes room"))
                 }
                 Ok(new) => self.plan_one(
                     Upstream { source: source.into(), is_whole, files: new.files.clone() },

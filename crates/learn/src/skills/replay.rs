@@ -1,11 +1,11 @@
 //! Trying a script on the workspace as it was before the task, and then where it ought to give something else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use prentice_core::text::{shell_quote, some_of};
+use prentice_core::text::{paths, shell_quote, some_of};
 use prentice_store::search::words::terms;
 
 use super::bundle::{Bundle, File};
@@ -46,45 +46,50 @@ fn stamps(folder: &Path) -> BTreeMap<PathBuf, Option<SystemTime>> {
         .collect()
 }
 
-/// Other data of the same shape: each text's last line comes twice, and below its first line the digits are others.
+/// Other data of the same shape. Below each text's first line the digits are others, and the lines come twice more,
+/// once with longer words, so that sums, counts and the number of different things all change.
 fn vary(folder: &Path) -> std::io::Result<()> {
-    for (path, text) in files(folder)
-        .into_iter()
-        .filter(|path| path.metadata().is_ok_and(|found| found.len() < 1 << 24))
+    let small = files(folder).into_iter().filter(|path| path.metadata().is_ok_and(|found| found.len() < 1 << 24));
+    for (path, text) in small
+        .filter(|path| !path.starts_with(folder.join(".git")))
         .filter_map(|path| Some((path.clone(), fs::read_to_string(path).ok()?)))
     {
-        let (first, rest) = text.trim_end().split_once('\n').unwrap_or(("", &text));
+        let (first, rest) = text.trim_end().split_at(text.trim_end().find('\n').map_or(0, |end| end + 1));
         let rest: String = rest
             .chars()
-            .map(|c| match c {
-                '1'..='8' => (c as u8 + 1) as char,
-                '9' => '1',
-                _ => c,
+            .map(|c| {
+                if ('1'..='8').contains(&c) {
+                    (c as u8 + 1) as char
+                } else if c == '9' {
+                    '1'
+                } else {
+                    c
+                }
             })
             .collect();
+        let is_list = !text.trim_start().starts_with(['{', '[', '<']) || text.lines().all(|line| line.ends_with('}'));
+        let longer = rest.replace('e', "ee").replace('o', "oo").replace('a', "aa");
         fs::remove_file(&path)?;
         fs::write(
             path,
-            format!("{first}\n{rest}\n{}\n", rest.lines().last().unwrap_or_default()).trim_start_matches('\n'),
+            if is_list { format!("{first}{rest}\n{rest}\n{longer}\n") } else { format!("{first}{rest}\n") },
         )?;
     }
     Ok(())
 }
 
+fn words(text: &str) -> HashSet<String> {
+    terms(&text.replace("\\n", " ")).into_iter().map(|(term, _)| term).collect()
+}
+
+fn figures(text: &str) -> HashSet<String> {
+    words(text).into_iter().filter(|word| word.starts_with(|c: char| c.is_ascii_digit())).collect()
+}
+
 /// Whether the figures of a result, or without figures its words, all stand in the script or its arguments.
 fn is_spelled_out(result: &str, bundle: &Bundle, args: &[String]) -> bool {
-    let words = |text: &str| Vec::from_iter(terms(text).into_iter().map(|(term, _)| term));
-    let known: std::collections::HashSet<_> = bundle
-        .0
-        .values()
-        .map(File::text)
-        .chain(args.iter().cloned())
-        .flat_map(|text| words(&text.replace("\\n", " ")))
-        .collect();
-    let (figures, others): (Vec<_>, Vec<_>) =
-        words(result).into_iter().partition(|word| word.contains(|c: char| c.is_ascii_digit()));
-    !result.trim().is_empty()
-        && if figures.is_empty() { others } else { figures }.iter().all(|word| known.contains(word))
+    let said = Some(figures(result)).filter(|figures| !figures.is_empty()).unwrap_or_else(|| words(result));
+    !result.trim().is_empty() && said.is_subset(&words(&format!("{} {}", bundle.code().join(" "), args.join(" "))))
 }
 
 fn failed(error: std::io::Error) -> Error {
@@ -101,11 +106,15 @@ fn outputs(skill: &Skill, bundle: &Bundle, changed: &Changed) -> Result<Changed>
     let is_named = |path: &PathBuf| texts.iter().any(|text| text.contains(&*path.to_string_lossy()));
     let mut outputs = Changed::new();
     for output in &skill.example.outputs {
-        let mut inside = Changed::from_iter(changed.clone().into_iter().filter(|(path, _)| path.starts_with(output)));
+        let is_meant = |path: &Path| match output.split_once('*').zip(path.to_str()) {
+            Some(((start, end), path)) => path.starts_with(start) && path.ends_with(end),
+            None => path.starts_with(output),
+        };
+        let mut inside = Changed::from_iter(changed.clone().into_iter().filter(|(path, _)| is_meant(path)));
         // Of all that a task wrote, what the call or the script names is its result, and the rest was a means.
         if output.is_empty() && inside.keys().any(is_named) {
             inside.retain(|path, _| is_named(path));
-        } else if inside.is_empty() {
+        } else if inside.is_empty() && !output.is_empty() {
             let names = Vec::from_iter(changed.keys().map(|path| path.display().to_string()));
             let names = if names.is_empty() { "nothing".into() } else { some_of(&names, 10) };
             return refuse(format!("the task did not change {output}, so it is no output. It changed: {names}"));
@@ -148,7 +157,9 @@ impl Skills<'_> {
                 );
             }
         };
-        let outputs = outputs(skill, bundle, &changed)?;
+        // A task that printed nothing is known by its files.
+        let is_silent = skill.example.outputs.is_empty() && printed.is_none();
+        let outputs = if is_silent { changed.clone() } else { outputs(skill, bundle, &changed)? };
         if outputs.is_empty() && printed.is_none() && skill.example.check.is_none() {
             return refuse(
                 "there is nothing to compare a replay with. Name the files that it makes in outputs, or cite last the step that printed the result",
@@ -184,17 +195,21 @@ impl Replay<'_> {
         let Some(ran) = self.reproduce(stage, changed).await? else {
             return doubt(Proof::AwaitsUse, "it needs access that a replay never has");
         };
-        if self.is_remembered(&trial.result(stage, &ran)).await? {
-            return doubt(
-                Proof::None,
-                "the result is spelled out in it, so it may only be printing a remembered answer",
-            );
-        }
+        let result = trial.result(stage, &ran);
         for (control, name) in controls {
             if trial.reproduces(&control, &trial.command).await {
-                let proof = if input.is_some() { Proof::None } else { Proof::AwaitsUse };
-                return doubt(proof, &format!("it gives the same result {name}, so it does not depend on the files"));
+                let is_suspect = input.is_some() || is_spelled_out(&result, self.bundle, &example.args);
+                return doubt(
+                    if is_suspect { Proof::None } else { Proof::AwaitsUse },
+                    &format!("it gives the same result {name}, so it does not use what the files hold"),
+                );
             }
+        }
+        if self.is_remembered(&result).await? {
+            return doubt(
+                Proof::None,
+                "its result, or a figure in it, stays the same on other data, so it may be a remembered answer",
+            );
         }
         if let Some(at) = input {
             let mut args = example.args.clone();
@@ -257,22 +272,37 @@ impl Replay<'_> {
             None if harmed.is_empty() => Ok(Some(ran)),
             None => refuse(format!(
                 "its replay changed or removed files that the task left alone: {}",
-                some_of(&Vec::from_iter(std::collections::BTreeSet::from_iter(harmed)), 10)
+                some_of(&Vec::from_iter(BTreeSet::from_iter(harmed)), 10)
             )),
         }
     }
 
-    /// A result may stand in a script by chance. Then it still follows other data.
+    /// A computed result follows other data. A figure of it may stand in the script by chance, but then not both times.
     async fn is_remembered(&self, result: &str) -> Result<bool> {
-        if !is_spelled_out(result, self.bundle, &self.trial.skill.example.args) {
-            return Ok(false);
-        }
-        let varied = self.stage()?;
+        let (args, varied) = (&self.trial.skill.example.args, self.stage()?);
         vary(&varied).map_err(failed)?;
         let again = self.trial.run(&varied, &self.trial.command).await.ok().filter(|ran| ran.code == 0);
-        Ok(again
-            .map(|ran| self.trial.result(&varied, &ran))
-            .is_none_or(|again| again.trim().is_empty() || again == result))
+        let again = again.map(|ran| self.trial.result(&varied, &ran)).filter(|again| !again.trim().is_empty());
+        let is_spelled_out = is_spelled_out(result, self.bundle, args);
+        let Some(again) = again else { return Ok(is_spelled_out) };
+        // Years, round limits and the digits of a format are a script's own.
+        let is_telling = |figure: &String| {
+            figure.trim_end_matches('0').len() >= 3
+                && !figure.parse().is_ok_and(|year: u32| (1990..2100).contains(&year))
+        };
+        // Other files than texts are as they were, so a script that reads those rightly gives the same.
+        let code = self.bundle.code().join(" ");
+        let named = args
+            .iter()
+            .map(String::as_str)
+            .chain(paths(&code))
+            .filter(|path| !self.trial.outputs.contains_key(Path::new(path)));
+        let inputs = Vec::from_iter(named.filter_map(|path| self.trial.read(&varied.join(path))));
+        let is_varied = !inputs.is_empty() && inputs.iter().all(|bytes| str::from_utf8(bytes).is_ok());
+        let (written, given) = (figures(&code), figures(&args.join(" ")));
+        let (before, after) = (&figures(result) - &given, figures(&again));
+        let is_fixed = |figure: &String| is_telling(figure) && written.contains(figure) && after.contains(figure);
+        Ok((again == result && (is_spelled_out || (is_varied && !before.is_empty()))) || before.iter().any(is_fixed))
     }
 
     async fn is_check_blind(&self, stage: &Path) -> Result<bool> {

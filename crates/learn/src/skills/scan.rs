@@ -38,12 +38,15 @@ pub fn warnings(bundle: &Bundle) -> Vec<String> {
     });
     let mut warnings = Vec::new();
     for (path, file) in &bundle.0 {
-        let text = file.text().to_ascii_lowercase();
+        let (original, text) = (file.text(), file.text().to_ascii_lowercase());
         for ((meaning, _), found) in
             SIGNS.iter().zip(&*PATTERNS).filter_map(|(sign, pattern)| Some((sign, pattern.find(&text)?)))
         {
             let line = text.split_at(found.start()).0.matches('\n').count() + 1;
-            warnings.push(format!("{path}, line {line}, {meaning}: {}", one_line(found.as_str(), 30)));
+            warnings.push(format!(
+                "{path}, line {line}, {meaning}: {}",
+                one_line(original.get(found.range()).unwrap_or_default(), 30)
+            ));
         }
         warnings.extend(
             (file.is_executable && !file.is_text()).then(|| format!("{path} is a program that cannot be read")),

@@ -32,11 +32,15 @@ fn lines(text: &str) -> String {
 
 impl Trial<'_> {
     pub async fn run(&self, folder: &Path, script: &str) -> std::result::Result<Ran, String> {
-        self.skills.0.prober.run(folder, script, LIMIT, true).await
+        let ran = self.skills.0.prober.run(folder, script, LIMIT, true).await?;
+        Ok(Ran {
+            output: ran.output.replace(&*folder.to_string_lossy(), &self.skills.0.workspace.to_string_lossy()),
+            ..ran
+        })
     }
 
     /// Through the prober, since the script may have left a link there.
-    fn read(&self, path: &Path) -> Option<Vec<u8>> {
+    pub fn read(&self, path: &Path) -> Option<Vec<u8>> {
         let prentice_core::environment::Opened::File(mut file) = self.skills.0.prober.open(path)? else { return None };
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok().map(|_| bytes)
@@ -59,7 +63,14 @@ impl Trial<'_> {
             match (made, left.hash) {
                 (None, Some(_)) => return Some(format!("it did not make {name}")),
                 (Some(_), None) => return Some(format!("it did not remove {name}")),
-                (Some(bytes), Some(hash)) if check.is_none() && blake3::hash(&bytes) != hash => {
+                (Some(bytes), Some(hash))
+                    if check.is_none()
+                        && blake3::hash(&bytes) != hash
+                        && left
+                            .text
+                            .as_ref()
+                            .is_none_or(|text| text.trim_end().as_bytes() != bytes.trim_ascii_end()) =>
+                {
                     let made = File { bytes, is_executable: false };
                     let wanted = left.text.as_ref().filter(|wanted| made.is_text() && **wanted != decode(&made.bytes));
                     return Some(
