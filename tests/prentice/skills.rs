@@ -64,7 +64,13 @@ fn a_task_is_learned_repeated_with_no_model_broken_and_repaired() {
     let solver = vec![bash("echo total 11 > mar.md; touch scratch")];
     world.cast(solver, Vec::new(), vec![patch("$i==\"item\""), patch("$i==\"amount\" || $i==\"price\"")]);
     let run = world.prentice(&["skills", "run", "--learn", "now", "monthly-report", "mar.csv", "mar.md"]);
-    assert_has!(world.asked("solver")[0].last(), "no amount column", "The skill's script failed");
+    assert_has!(
+        world.asked("solver")[0].last(),
+        "no amount column",
+        "The skill's script failed",
+        "monthly-report/scripts/run"
+    );
+    assert!(!world.asked("solver")[0].has("Trust"));
     assert_has!(world.asked("curator")[0].last(), "FAILED in this task", "#!/bin/bash");
     assert_has!(world.verdicts()[0], "Refused", "-total 11", "+total 0");
     assert_has!(run.stderr, "revised the skill monthly-report (verified)");

@@ -161,19 +161,17 @@ impl Agent {
                 let why = format!("{failure}\nNo model is set up that could take over; `prentice setup` chooses one.");
                 return Ok(ControlFlow::Break(Report::new(Outcome::Failed, Some(why))));
             };
-            let purpose = quoted(&skill.description);
-            let advice = match skill.script {
-                Some(_) => format!(
-                    "The skill's script failed. It is meant to do this: {purpose}. Read it, with recall id={} and file_read, and find what has \
-                     changed. Then finish the task so that the result is what the script would have made. Leave the user's input as it is, and \
-                     the skill too: it is repaired afterwards from what you do.",
-                    skill.name
+            let advice = match &skill.script {
+                Some(script) => format!(
+                    include_str!("prompts/takeover.md"),
+                    purpose = quoted(&skill.description),
+                    script = skill.folder.join(script).display()
                 ),
-                None => "Now follow that skill.".into(),
+                None => "Now follow that skill.\n".into(),
             };
             let context =
                 self.brief(scene, history, &skill.description, None, profile, task.budget.context).await?.context;
-            Ok(ControlFlow::Continue(format!("{advice}\n{context}\n")))
+            Ok(ControlFlow::Continue(format!("{advice}{context}\n")))
         };
         let report = match begun(task, open).await {
             ControlFlow::Break(report) => report,

@@ -20,6 +20,7 @@ use crate::check::{AT_RECALL, Verdict};
 use crate::dictation::Dictation;
 use crate::owner::substance;
 use crate::record::{Category, Origin, Record, Status};
+use crate::skills::score::calls;
 use crate::skills::{argv, offer};
 use crate::{Error, Memory, Result};
 
@@ -89,10 +90,9 @@ impl Recollection {
         };
         let served = self.or_nothing(recall.await);
         if !is_small {
-            return paragraphs([
-                present(&served).as_str(),
-                &offer::present(&self.or_nothing(skills.for_task(&query, false))),
-            ]);
+            let mut offered = self.or_nothing(skills.for_task(&query, false));
+            offered.retain(|skill| calls(history.newest_task()).all(|(name, ..)| name != skill.name));
+            return paragraphs([present(&served).as_str(), &offer::present(&offered)]);
         }
         // A small model repeats whatever it is shown, labels included, so it is shown little.
         let is_close = |record: &Record| shared(&record.words(), task) * 2.0 >= substance(task).len() as f32;

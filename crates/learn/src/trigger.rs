@@ -88,11 +88,13 @@ impl Recollection {
         }
         let has_failed = crate::skills::score::calls(task).any(|(.., has_worked)| !has_worked)
             && skills.iter().any(|(_, is_good)| !is_good);
-        lesson.reasons.extend((is_done && has_failed).then_some(Reason::Repair));
         let has_served = crate::skills::score::calls(task).any(|(.., has_worked)| has_worked);
         lesson.reasons.retain(|reason| *reason != Reason::Recurring || !has_served);
         if is_done && report.steps > 0 && !has_served && self.is_repeat(task)? {
             lesson.reasons.push(Reason::Repeat);
+        }
+        if is_done && has_failed {
+            lesson.reasons = vec![Reason::Repair];
         }
         if report.outcome == Outcome::Cancelled
             || report.reason.as_ref().is_some_and(|reason| reason.contains(UNVERIFIED))

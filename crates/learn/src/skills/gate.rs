@@ -172,7 +172,12 @@ impl Gate<'_> {
         new.provenance.extend(sources);
         new.provenance.drain(..new.provenance.len().saturating_sub(MOST_SOURCES));
         new.cost = if new.cost == 0 { self.lesson.cost(&self.evidence.history) } else { new.cost };
-        let note = doubt.map(|why| format!(" It is not verified: {why}.")).unwrap_or_default();
+        let tried = if is_proven {
+            " Its script is unchanged, so nothing was replayed."
+        } else {
+            " It was replayed on this task only."
+        };
+        let note = doubt.map_or(tried.into(), |why| format!(" It is not verified: {why}."));
         let (action, old) = match old {
             None => match self.duplicate(&new, &bundle, &target, is_distinct).await? {
                 Some(twin) => return self.merge(twin, new.description),
