@@ -221,6 +221,28 @@ fn with_memory() {
         .for_each(|(at, (label, _))| row(label, [median(rounds.iter().map(|round| round[at]))].into_iter()));
 }
 
+/// All are as long as the specification allows, and match the task.
+fn with_skills() {
+    let world = World::new();
+    let description = |number| {
+        format!("Read the files of batch b{number} in turn. {}", "It handles many details with care. ".repeat(28))
+    };
+    (0..1000).for_each(|number| {
+        world.write_skill(world.state("skills"), &format!("read-{number}"), &description(number), "Do it.")
+    });
+    world.write(world.state("skills/read-1/scripts/run.sh"), "true");
+    let trials: Vec<_> = (0..ROUNDS).map(|_| trial(Agent::Prentice, &world, |step| format!("true # {step}"))).collect();
+    row("First request, tokens", [tokenize(&trials[0].requests[0]).len() as f64].into_iter());
+    row("Start to first request when they are new, ms", [trials[0].start_ms].into_iter());
+    row("Start to first request, ms", [median(trials.iter().map(|trial| trial.start_ms))].into_iter());
+    let by_name = |_| {
+        let started = Instant::now();
+        assert_eq!(world.prentice(&["skills", "run", "read-1"]).code, 0);
+        started.elapsed().as_secs_f64() * 1e3
+    };
+    row("`skills run`, start to exit, ms", [median((0..ROUNDS).map(by_name))].into_iter());
+}
+
 fn main() {
     let alone = std::env::args().any(|argument| argument == "alone");
     let agents = &[Agent::Prentice, Agent::Codex, Agent::Nanobot][..if alone { 1 } else { 3 }];
@@ -261,6 +283,9 @@ fn main() {
 
     println!("\nStart to first request with 10,000 records, ms");
     with_memory();
+
+    println!("\nPrentice with 1,000 skills");
+    with_skills();
 
     println!("\nPrentice in a large workspace");
     for files in [10_000, 100_000] {
