@@ -96,7 +96,7 @@ impl Plan {
 }
 
 impl Skills<'_> {
-    /// Changes nothing. `files` is all that `source` holds.
+    /// Changes no skill. `files` is all that `source` holds.
     pub fn plan(&self, source: &str, files: Bundle, wanted: &Wanted<'_>) -> Result<Vec<Plan>> {
         let (mut plans, mut names) = (Vec::new(), BTreeSet::new());
         for (path, bundle) in skills_in(files) {
