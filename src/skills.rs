@@ -11,7 +11,7 @@ use prentice_agent::learn::skills::history::Change;
 use prentice_agent::learn::skills::install::{Action, Plan};
 use prentice_agent::learn::skills::{Skills, Standing};
 use prentice_agent::learn::{Memory, day};
-use prentice_core::text::{count, one_line, shell_quote, some_of};
+use prentice_core::text::{command_line, count, one_line, shell_quote, some_of};
 
 use crate::arguments::{Consent, SkillAction};
 use crate::print::{coloured_diff, complain, faint, hang, inert, notice, print, print_json, tell};
@@ -178,11 +178,7 @@ fn show(skills: Skills<'_>, name: &str, json: bool) -> Result<ExitCode> {
         print_json(&shown);
         return Ok(ExitCode::SUCCESS);
     }
-    let run = skill
-        .example
-        .args
-        .iter()
-        .fold(format!("prentice skills run {}", skill.name), |line, arg| format!("{line} {}", shell_quote(arg)));
+    let run = command_line(format!("prentice skills run {}", skill.name), &skill.example.args);
     for (label, text) in [
         ("Skill", Some(format!("{}, {}", skill.name, standing.status))),
         ("Record", Some(record(&standing))),

@@ -12,7 +12,7 @@ use prentice_core::journal::{Entry, Said};
 use prentice_core::model::{Call, Profile, Reply};
 use prentice_core::protocol::{Event, Outcome, Report};
 use prentice_core::task::{Monitor, Opening, Task};
-use prentice_core::text::{decode, quoted, shell_quote};
+use prentice_core::text::{command_line, decode, quoted};
 use prentice_learn::Memory;
 use prentice_learn::dictation::Dictation;
 use prentice_learn::recall::Recollection;
@@ -63,9 +63,7 @@ impl Named {
     }
 
     pub fn text(&self) -> String {
-        self.args
-            .iter()
-            .fold(format!("Run the skill {}", self.skill.name), |text, arg| format!("{text} {}", shell_quote(arg)))
+        command_line(format!("Run the skill {}", self.skill.name), &self.args)
     }
 }
 
@@ -131,7 +129,7 @@ impl Agent {
     ) -> Report {
         let (text, Named { skill, args }) = (named.text(), named);
         let (name, arguments) = match skill.script {
-            Some(_) => ("use", serde_json::json!({ "name": skill.name, "args": { "argv": args } })),
+            Some(_) => ("use", skill.call(&args)),
             None => ("recall", serde_json::json!({ "id": skill.name })),
         };
         let call = Call { id: String::new(), name: name.into(), arguments: arguments.to_string() };

@@ -69,6 +69,11 @@ pub fn shell_quote(text: &str) -> String {
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
+/// `start`, which is shell text already, and then each of `args` as one word.
+pub fn command_line(start: String, args: &[String]) -> String {
+    args.iter().fold(start, |line, arg| format!("{line} {}", shell_quote(arg)))
+}
+
 /// A unified diff, which is coarse if an exact one would take long.
 pub fn diff([old_name, new_name]: [&str; 2], old: &str, new: &str) -> String {
     let diff = similar::TextDiff::configure().timeout(std::time::Duration::from_secs(1)).diff_lines(old, new);

@@ -98,13 +98,28 @@ impl Memory {
         limit: usize,
         mut keep: impl FnMut(&Record, Found) -> bool,
     ) -> Result<Vec<(Record, Found)>> {
-        if limit == 0 || !self.store.has_any(Kind::Records)? {
+        self.best(Kind::Records, query, limit, |version, found| parse(version).filter(|record| keep(record, found)))
+    }
+
+    /// The best records or skills in use, of those that `take` makes something of.
+    pub(crate) fn best<T>(
+        &self,
+        kind: Kind,
+        query: &Query,
+        limit: usize,
+        mut take: impl FnMut(&Version, Found) -> Option<T>,
+    ) -> Result<Vec<(T, Found)>> {
+        if limit == 0 || !self.store.has_any(kind)? {
             return Ok(Vec::new());
         }
-        Ok(self.search.find(Kind::Records, query, limit, |found| {
-            let record = self.store.found_record(found.source)?.as_ref().and_then(parse);
-            Ok(record.filter(|record| keep(record, found)).map(|record| (record, found)))
+        Ok(self.search.find(kind, query, limit, |found| {
+            Ok(self.store.found_record(found.source)?.and_then(|version| Some((take(&version, found)?, found))))
         })?)
+    }
+
+    /// The scopes, nearest first, and then everywhere. So a workspace's skill hides the home's of the same name.
+    pub(crate) fn places(&self) -> impl Iterator<Item = Option<&str>> {
+        self.scopes.iter().map(|scope| Some(scope.as_str())).chain([None])
     }
 
     /// A query for the records that hold here.

@@ -18,7 +18,7 @@ impl Memory {
     /// The newest first.
     fn shelf(&self, shelf: &str, limit: u32) -> Result<Vec<Record>> {
         let mut versions = Vec::new();
-        for scope in self.scopes.iter().map(|scope| Some(scope.as_str())).chain([None]) {
+        for scope in self.places() {
             versions.extend(self.store.shelved(shelf, scope, limit)?);
         }
         versions.sort_by_key(|version| -version.key);

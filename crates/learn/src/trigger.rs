@@ -86,9 +86,9 @@ impl Recollection {
             review.extend(memory.regrade(conversation, *corrected, false)?);
             lesson.first = *corrected;
         }
-        let has_failed = crate::skills::score::calls(task).any(|(.., has_worked)| !has_worked)
-            && skills.iter().any(|(_, is_good)| !is_good);
-        let has_served = crate::skills::score::calls(task).any(|(.., has_worked)| has_worked);
+        let have_worked = Vec::from_iter(crate::skills::score::calls(task).map(|(.., has_worked)| has_worked));
+        let has_failed = have_worked.contains(&false) && skills.iter().any(|(_, is_good)| !is_good);
+        let has_served = have_worked.contains(&true);
         lesson.reasons.retain(|reason| *reason != Reason::Recurring || !has_served);
         if is_done && report.steps > 0 && !has_served && self.is_repeat(task)? {
             lesson.reasons.push(Reason::Repeat);

@@ -153,7 +153,8 @@ async fn append(url: &Url, mut part: &File, total: u64, events: &Events) -> Resu
     Ok(())
 }
 
-fn sha256(mut file: File) -> Result<String> {
+/// In lower-case hexadecimal.
+pub fn sha256(mut file: impl Read) -> std::io::Result<String> {
     let (mut digest, mut buffer) = (ring::digest::Context::new(&ring::digest::SHA256), vec![0; 1 << 20]);
     while let length @ 1.. = file.read(&mut buffer)? {
         digest.update(&buffer[..length]);

@@ -21,6 +21,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 pub use encoder::Encoder;
+pub use hub::sha256;
 use prentice_core::model::{Model, ModelError, Profile, Reply, Request};
 use prentice_core::protocol::Events;
 use prentice_core::{CancellationToken, lock};

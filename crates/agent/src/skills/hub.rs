@@ -110,8 +110,7 @@ async fn take(base: &Url, Listed { name, url, digest, files, .. }: &Listed, haul
         return Ok(());
     };
     let bytes = get(&base.join(url).map_err(Error::other)?).await?;
-    let hash: String =
-        ring::digest::digest(&ring::digest::SHA256, &bytes).as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
+    let hash = prentice_local::sha256(&bytes[..])?;
     if digest.as_ref().map(|digest| digest.to_lowercase()) != Some(format!("sha256:{hash}")) {
         return Err(Error::other("it does not have the digest that the index gives"));
     }

@@ -67,9 +67,9 @@ fn walk(root: &Path, depth: usize, found: &mut BTreeMap<PathBuf, (u64, i64, i64)
 }
 
 impl Skills<'_> {
-    /// The nearest first: a workspace's skill hides the home's of the same name.
-    fn places(&self) -> impl Iterator<Item = Option<&str>> {
-        self.0.scopes.iter().map(|scope| Some(scope.as_str())).chain([None])
+    /// The files in `folder`, as far as a script could read them.
+    pub(super) fn on_disk(&self, folder: &Path) -> std::io::Result<Bundle> {
+        Bundle::read(folder, &|path| self.0.prober.open(path))
     }
 
     /// Held while folders and store may disagree, so that Prentice's own write is never taken for the user's.
@@ -82,7 +82,7 @@ impl Skills<'_> {
     /// a place is read only if one of its `SKILL.md` files has changed.
     pub fn sync(&self, is_thorough: bool) -> Result<Vec<String>> {
         let mut broken = Vec::new();
-        for place in self.places() {
+        for place in self.0.places() {
             let roots = place.map_or(vec![self.0.skills_folder.clone()], |folder| {
                 IN_WORKSPACE.map(|root| Path::new(folder).join(root)).into()
             });
@@ -92,7 +92,7 @@ impl Skills<'_> {
                 found.hash(&mut hasher);
                 (if found.is_empty() { String::new() } else { hasher.finish().to_string() }, found)
             };
-            if look().0 == self.0.store.scan(place.unwrap_or_default())? && !is_thorough {
+            if !is_thorough && look().0 == self.0.store.scan(place.unwrap_or_default())? {
                 continue;
             }
             let (_lock, (digest, found)) = (self.lock()?, look());
@@ -134,8 +134,7 @@ impl Skills<'_> {
             base.folder.display().to_string(),
             base.folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
         );
-        let bundle = Bundle::read(&base.folder, &|path| self.0.prober.open(path))
-            .map_err(|error| format!("{folder}: {error}"))?;
+        let bundle = self.on_disk(&base.folder).map_err(|error| format!("{folder}: {error}"))?;
         Ok((format::describe(&bundle, &name, base).map_err(|why| format!("{folder}/{why}"))?, bundle))
     }
 
@@ -165,7 +164,7 @@ impl Skills<'_> {
     /// By name.
     pub fn all(&self) -> Result<Vec<Skill>> {
         let mut all = BTreeMap::new();
-        let stored = self.places().map(|place| self.shelved(place)).collect::<Result<Vec<_>>>()?;
+        let stored = self.0.places().map(|place| self.shelved(place)).collect::<Result<Vec<_>>>()?;
         for skill in stored.into_iter().flatten().chain(seeds().map(|(seed, _)| seed)) {
             all.entry(skill.name.clone()).or_insert(skill);
         }
@@ -175,7 +174,7 @@ impl Skills<'_> {
     /// The versions of the nearest skill that has, or else had, this name. Oldest first.
     pub(super) fn versions(&self, name: &str) -> Result<Vec<Version>> {
         let names = [name.trim().to_owned(), format::tidy(name)];
-        let ids = self.places().flat_map(|place| names.iter().map(move |name| id(name, place)));
+        let ids = self.0.places().flat_map(|place| names.iter().map(move |name| id(name, place)));
         let mut all = ids.map(|id| self.0.store.record_history(&id)).collect::<std::result::Result<Vec<_>, _>>()?;
         all.sort_by_key(|versions| (versions.is_empty(), versions.last().is_some_and(|last| last.record.is_none())));
         Ok(all.swap_remove(0))
@@ -203,15 +202,11 @@ impl Skills<'_> {
         limit: usize,
         mut keep: impl FnMut(&Skill, Found) -> bool,
     ) -> Result<Vec<(Skill, Found)>> {
-        if limit == 0 || !self.0.store.has_any(Kind::Skills)? {
-            return Ok(Vec::new());
-        }
         let mut names = Vec::new();
-        Ok(self.0.search.find(Kind::Skills, query, limit, |found| {
-            let skill = self.0.store.found_record(found.source)?.as_ref().and_then(parse);
-            let skill = skill.filter(|skill| !names.contains(&skill.name) && keep(skill, found));
-            Ok(skill.inspect(|skill| names.push(skill.name.clone())).map(|skill| (skill, found)))
-        })?)
+        self.0.best(Kind::Skills, query, limit, |version, found| {
+            let skill = parse(version).filter(|skill| !names.contains(&skill.name) && keep(skill, found));
+            skill.inspect(|skill| names.push(skill.name.clone()))
+        })
     }
 
     pub(super) fn stored(&self, files: &Files) -> Result<Bundle> {
@@ -258,7 +253,7 @@ impl Skills<'_> {
         bundle: Option<&Bundle>,
     ) -> Result<Skill> {
         let (_lock, folder) = (self.lock()?, &skill.folder);
-        if Bundle::read(folder, &|path| self.0.prober.open(path)).map_err(cannot(folder))?.files() != *old {
+        if self.on_disk(folder).map_err(cannot(folder))?.files() != *old {
             return refuse(format!("{} holds other files than were expected, so it was left alone", folder.display()));
         }
         match bundle {

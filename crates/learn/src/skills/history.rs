@@ -100,7 +100,7 @@ impl Skills<'_> {
             },
         };
         // A broken edit is in no version yet.
-        let broken = Bundle::read(&skill.folder, &|path| self.0.prober.open(path)).unwrap_or_default();
+        let broken = self.on_disk(&skill.folder).unwrap_or_default();
         if broken.files() != now {
             self.commit("user", "broken", Skill { files: broken.files(), ..skill.clone() }, Some(&broken))?;
         }

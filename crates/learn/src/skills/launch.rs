@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use prentice_core::text::shell_quote;
+use prentice_core::text::{command_line, shell_quote};
 use serde_json::Value;
 
 use super::bundle::{Bundle, File};
@@ -83,14 +83,17 @@ impl Skills<'_> {
         let Some(invocation) = invocation(skill, bundle) else {
             return refuse(format!("{} has no script to run. It is a procedure to read and follow", skill.name));
         };
+        let line = command_line(invocation, args);
         let (mut called, mut names) = (BTreeMap::new(), callees(bundle));
+        if names.is_empty() {
+            return Ok(line);
+        }
         while let Some(name) = names.pop() {
             if let Some((other, files)) = if called.contains_key(&name) { None } else { self.lookup(&name)? } {
                 called.insert(name, self::invocation(&other, &files));
                 names.extend(callees(&files));
             }
         }
-        let line = args.iter().fold(invocation, |line, arg| format!("{line} {}", shell_quote(arg)));
         let cases: String = called
             .iter()
             .filter_map(|(name, line)| {
@@ -105,7 +108,7 @@ impl Skills<'_> {
             "B=$(mktemp -d) && printf %s {} > \"$B/prentice\" && chmod +x \"$B/prentice\" && PATH=$B:$PATH\n",
             shell_quote(&shim)
         );
-        Ok(if callees(bundle).is_empty() { line } else { prepare + &line })
+        Ok(prepare + &line)
     }
 }
 

@@ -14,13 +14,19 @@ use crate::transcript::ends;
 const AT_START: usize = 3;
 const WHEN_ASKED: usize = 5;
 
+impl Skill {
+    /// The arguments with which `use` runs its script.
+    pub fn call(&self, args: &[String]) -> serde_json::Value {
+        json!({ "name": self.name, "args": { "argv": args } })
+    }
+}
+
 /// One line each, so that the request does not grow with the library.
 pub(crate) fn present(skills: &[Skill]) -> String {
     let line = |skill: &Skill| {
-        let call = json!({ "name": skill.name, "args": { "argv": skill.example.args } });
         let how = match (&skill.script, skill.proof) {
             (Some(_), Proof::Users) | (None, _) => String::new(),
-            (Some(_), _) => format!(" It did an earlier task as: use {call}"),
+            (Some(_), _) => format!(" It did an earlier task as: use {}", skill.call(&skill.example.args)),
         };
         format!(
             "- {} ({}{}): {}{how}",
@@ -85,9 +91,7 @@ impl Skills<'_> {
         let others = Vec::from_iter(bundle.0.keys().filter(|path| !path.eq_ignore_ascii_case(MANIFEST)).cloned());
         let files = (!others.is_empty())
             .then(|| format!(" Its folder, {}, also has: {}.", skill.folder.display(), some_of(&others, 20)));
-        let script = skill.script.as_ref().map(|path| {
-            format!(" use {} runs {path}.", json!({ "name": skill.name, "args": { "argv": skill.example.args } }))
-        });
+        let script = skill.script.as_ref().map(|path| format!(" use {} runs {path}.", skill.call(&skill.example.args)));
         format!("[{origin}{}{}]\n{}", files.unwrap_or_default(), script.unwrap_or_default(), format::body(bundle))
     }
 

@@ -38,7 +38,8 @@ pub fn warnings(bundle: &Bundle) -> Vec<String> {
     });
     let mut warnings = Vec::new();
     for (path, file) in &bundle.0 {
-        let (original, text) = (file.text(), file.text().to_ascii_lowercase());
+        let original = file.text();
+        let text = original.to_ascii_lowercase();
         for ((meaning, _), found) in
             SIGNS.iter().zip(&*PATTERNS).filter_map(|(sign, pattern)| Some((sign, pattern.find(&text)?)))
         {
