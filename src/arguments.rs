@@ -138,22 +138,70 @@ pub enum Action {
         /// Use this one without asking
         #[arg(long, value_name = "PROVIDER/MODEL")]
         model: Option<String>,
-        /// The address of that provider's Chat Completions API
+        /// The address of that provider's API
         #[arg(long, value_name = "URL", requires = "model")]
         base_url: Option<String>,
+        /// What it speaks [default: chat]
+        #[arg(long, requires = "model", value_parser = ["chat", "responses", "anthropic"])]
+        protocol: Option<String>,
         /// Search by meaning too: builtin (English), multilingual, PROVIDER/MODEL, or off
         #[arg(long, value_name = "MODEL")]
         embeddings: Option<String>,
+    },
+    /// List the providers, or the models of one with their windows and prices
+    Models { provider: Option<String> },
+    /// Keep keys and passwords that commands can use and no model sees
+    Secrets {
+        #[command(subcommand)]
+        action: Option<SecretAction>,
+    },
+    /// Chart what was spent, by day, model, role, conversation and tool
+    Insights {
+        /// How far back, today included
+        #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=3660))]
+        days: u32,
+        /// The most rows in a table
+        #[arg(long, value_name = "N", default_value_t = 6)]
+        limit: usize,
+    },
+    /// Show what the next request is made of
+    Prompt {
+        /// The conversation [default: this folder's last]
+        id: Option<String>,
+        /// For a new conversation
+        #[arg(long, conflicts_with = "id")]
+        new: bool,
+        /// Print the text of each part too
+        #[arg(long)]
+        full: bool,
     },
     /// Check the settings, the store, the sandbox and the model
     Doctor,
 }
 
 #[derive(Subcommand)]
+pub enum SecretAction {
+    /// List their names
+    List,
+    /// Store one. Its value is asked for, or read from standard input
+    Set {
+        /// The variable in which a command gets it, such as GITHUB_TOKEN
+        name: String,
+        #[arg(hide = true)]
+        value: Option<String>,
+        /// Keep it in a file even if there is a keyring, for use over SSH or from cron
+        #[arg(long)]
+        file: bool,
+    },
+    /// Remove one
+    Remove { name: String },
+}
+
+#[derive(Subcommand)]
 pub enum GrantChange {
     /// List them
     List,
-    /// Always allow network, localhost, read:PATH, write:PATH or full
+    /// Always allow network, localhost, read:PATH, write:PATH, secret:NAME or full
     Add { access: Access },
     /// Take a grant back
     Revoke { access: Access },
@@ -176,13 +224,13 @@ pub struct Run {
 
 #[derive(Args)]
 pub struct How {
-    /// PROVIDER/MODEL, builtin, builtin/REPO, or the path of a model
+    /// PROVIDER/MODEL, builtin, builtin/REPO, or the path of a model. The conversation keeps it
     #[arg(short, long)]
     pub model: Option<String>,
     /// What commands may write [default: workspace]
     #[arg(long, value_name = "MODE", value_parser = one_of::<Mode>(&["read-only", "workspace", "full"]))]
     pub sandbox: Option<Mode>,
-    /// Grant network, localhost, read:PATH or write:PATH to this task; may be repeated
+    /// Grant network, localhost, read:PATH, write:PATH or secret:NAME to this task; may be repeated
     #[arg(long, value_name = "ACCESS")]
     pub allow: Vec<Access>,
     /// Stop after this many tool calls [default: 100]
@@ -191,6 +239,9 @@ pub struct How {
     /// Stop after this many tokens, input and output together
     #[arg(long, value_name = "N")]
     pub max_tokens: Option<u64>,
+    /// Stop after this many US dollars
+    #[arg(long, value_name = "USD", value_parser = dollars)]
+    pub max_cost: Option<f64>,
     /// Read JSON commands from standard input, in place of an attachment
     #[arg(long, requires = "json")]
     pub commands: bool,
@@ -405,6 +456,11 @@ pub struct Fields {
     /// It holds in its own folder only
     #[arg(long, conflicts_with = "everywhere")]
     pub here: bool,
+}
+
+fn dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim_start_matches('$').parse().ok().filter(|amount| (0.0..1e12).contains(amount));
+    amount.ok_or("it must be an amount such as 0.50")
 }
 
 /// A value that is spelled as in the settings.

@@ -1,6 +1,8 @@
 //! Parses the command line, calls the agent, and prints.
 
 mod arguments;
+mod chart;
+mod insights;
 mod keyboard;
 mod memory;
 mod print;
@@ -8,6 +10,7 @@ mod reports;
 mod run;
 mod screen;
 mod search;
+mod secrets;
 mod setup;
 mod skills;
 mod watcher;
@@ -15,6 +18,7 @@ mod watcher;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
+use prentice_agent::setup::Pick;
 use prentice_agent::{Agent, Error, Options, Which};
 use prentice_core::protocol::Events;
 
@@ -77,8 +81,15 @@ async fn act() -> anyhow::Result<ExitCode> {
         }
         Action::Index { rebuild } => search::index(agent, rebuild, watcher, json).await,
         Action::Grants { change } => reports::grants(agent, change, json),
-        Action::Setup { model, base_url, embeddings } => {
-            setup::setup(agent, model, base_url, embeddings, watcher, json).await
+        Action::Setup { model, base_url, protocol, embeddings } => {
+            let given = model.map(|model| Pick { model, base_url, protocol, key: None });
+            setup::setup(agent, given, embeddings, watcher, json).await
+        }
+        Action::Models { provider } => setup::models(agent, provider, json).await,
+        Action::Secrets { action } => secrets::secrets(agent, action, json),
+        Action::Insights { days, limit } => insights::insights(agent, days, limit, json),
+        Action::Prompt { id, new, full } => {
+            insights::prompt(agent, id.map_or(if new { Which::New } else { Which::Latest }, Which::Id), full, json)
         }
         Action::Doctor => reports::doctor(agent, json).await,
     }

@@ -22,6 +22,16 @@ pub fn list<T: serde::Serialize>(items: &[T], json: bool, none: &str, line: impl
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints `item` as JSON, or else `line`.
+pub fn one(item: &impl serde::Serialize, json: bool, line: &str) -> Result<ExitCode> {
+    if json {
+        print_json(item)
+    } else {
+        print(&inert(line))
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
 pub fn undo(agent: &Agent, redo: bool, json: bool) -> Result<ExitCode> {
     match agent.undo(redo)? {
         undone if json => print_json(&undone),

@@ -48,6 +48,7 @@ pub async fn run(
         allow: arguments.allow,
         max_steps: arguments.max_steps,
         max_tokens: arguments.max_tokens,
+        max_cost: arguments.max_cost,
         learn: arguments.learning.learn,
         attended: arguments.commands || (keyboard.is_some() && !json && std::io::stderr().is_terminal()),
         ..options

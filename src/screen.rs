@@ -7,8 +7,9 @@ use console::{Style, Term, truncate_str};
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use prentice_core::environment::Access;
 use prentice_core::protocol::{Event, Outcome, Report};
-use prentice_core::text::{count, one_line, some_of};
+use prentice_core::text::{count, money, one_line, some_of};
 
+use crate::chart::percent;
 use crate::print::{coloured_diff, dim, inert, notice, paint, print, tell};
 
 pub struct Screen {
@@ -251,6 +252,10 @@ impl Screen {
         }
         let mut facts =
             vec![count(report.steps as usize, "step"), format!("{} tokens", HumanCount(report.usage.total()))];
+        facts.extend(
+            (report.usage.cached > 0).then(|| format!("{} cached", percent(report.usage.cached, report.usage.input))),
+        );
+        facts.extend((report.usage.cost > 0.0).then(|| money(report.usage.cost)));
         facts.push(format!("{:.1} s", self.started.elapsed().as_secs_f32()));
         facts.extend(
             (!report.changed.is_empty()).then(|| format!("`prentice undo` puts back {}", some_of(&report.changed, 3))),
@@ -271,6 +276,7 @@ fn explain(access: &Access) -> String {
         Access::Localhost => "this machine's own services".into(),
         Access::Read(path) => format!("reading {}", path.display()),
         Access::Write(path) => format!("writing {}", path.display()),
+        Access::Secret(name) => format!("using the secret {name}"),
         Access::Full => "running outside the sandbox".into(),
     }
 }

@@ -1,37 +1,39 @@
-//! `prentice setup`.
+//! `prentice setup` and `prentice models`.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use console::style;
 use dialoguer::theme::ColorfulTheme;
 use dialoguer::{Input, Password, Select};
 use prentice_agent::Agent;
 use prentice_agent::setup::{Pick, hosted, models_at};
+use prentice_core::text::money;
 
-use crate::print::{complain, inert, print, print_json, tell};
-use crate::reports::list;
+use crate::chart::short;
+use crate::print::{complain, faint, hang, inert, tell};
+use crate::reports::{list, one};
 use crate::watcher::Watcher;
 
 /// Without a terminal to ask in, takes the first model at hand.
 pub async fn setup(
     agent: &Agent,
-    model: Option<String>,
-    base_url: Option<String>,
+    given: Option<Pick>,
     embeddings: Option<String>,
     watcher: Watcher,
     json: bool,
 ) -> Result<ExitCode> {
     if let Some(name) = &embeddings {
         agent.choose_embeddings(name)?;
-        if model.is_none() {
+        if given.is_none() {
             return list(&[name], json, "", |name| format!("Saved embeddings = \"{}\".", inert(name)));
         }
     }
-    let asks = model.is_none() && !json && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
+    let asks = given.is_none() && !json && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
     let (pick, path) = loop {
-        let pick = match &model {
-            Some(model) => Pick { model: model.clone(), base_url: base_url.clone(), key: None },
+        let pick = match &given {
+            Some(given) => given.clone(),
             None if asks => ask(agent, &watcher).await?,
             None => Pick {
                 model: agent.offers().await?.into_iter().next().map_or("builtin".into(), |offer| offer.model),
@@ -55,15 +57,35 @@ pub async fn setup(
             choices[select("Search memory by meaning too?", &choices.map(|choice| choice.1.into()))?].0,
         )?;
     }
-    match json {
-        true => print_json(&serde_json::json!({ "model": pick.model, "settings": path })),
-        false => print(&format!(
-            "Saved {} in {}.\nNow try:  prentice run \"What is in this folder?\"",
-            inert(&pick.model),
-            path.display()
-        )),
-    }
-    Ok(ExitCode::SUCCESS)
+    let saved =
+        format!("Saved {} in {}.\nNow try:  prentice run \"What is in this folder?\"", pick.model, path.display());
+    one(&serde_json::json!({ "model": pick.model, "settings": path }), json, &saved)
+}
+
+pub async fn models(agent: &Agent, provider: Option<String>, json: bool) -> Result<ExitCode> {
+    let Some(provider) = provider else {
+        return list(&agent.providers()?, json, "", |provider| {
+            let (key, address) =
+                (provider.key.as_deref().unwrap_or("api_key"), provider.base_url.as_deref().unwrap_or_default());
+            let (mark, state) = match provider.model.as_deref() {
+                Some(model) if provider.has_key => ("✓", format!("{key} is set; {model} by default")),
+                Some(_) => (" ", format!("needs {key}")),
+                None => (" ", address.into()),
+            };
+            hang(&format!("{} {:<12}", style(mark).green(), inert(&provider.name)), &state)
+        });
+    };
+    let models = agent.models(&provider).await?;
+    let width = models.iter().map(|listed| listed.model.len()).max().unwrap_or(0);
+    list(&models, json, "It lists no models.", |listed| {
+        let window = listed.context_window.map(|window| format!("{:>6} tokens", short(window as u64)));
+        let price = listed.price.map(|price| match price.input + price.output {
+            0.0 => "free".into(),
+            _ => format!("{} in, {} out, a million", money(price.input), money(price.output)),
+        });
+        let facts = format!("{:13}  {}", window.unwrap_or_default(), price.unwrap_or_default());
+        format!("{:width$}  {}", inert(&listed.model), faint(facts.trim_end())).trim_end().into()
+    })
 }
 
 fn select(prompt: &str, items: &[String]) -> dialoguer::Result<usize> {
@@ -101,8 +123,11 @@ async fn ask(agent: &Agent, watcher: &Watcher) -> Result<Pick> {
         Some(0) => {
             let (provider, model) =
                 hosted()[select("Provider", &hosted().iter().map(|(name, _)| (*name).into()).collect::<Vec<_>>())?];
-            let key = key("API key (kept in config.toml, which only you can read)")?;
-            Pick { model: format!("{provider}/{}", input("Model", model)?), base_url: None, key }
+            let key = key("API key (kept as a secret)")?;
+            let lacks_address =
+                agent.providers()?.iter().any(|found| found.name == provider && found.base_url.is_none());
+            let base_url = lacks_address.then(|| input("Address", "https://RESOURCE.openai.azure.com")).transpose()?;
+            Pick { model: format!("{provider}/{}", input("Model", model)?), base_url, key, protocol: None }
         }
         Some(1) => {
             let (base_url, key) = (input("Address", "http://127.0.0.1:8080/v1")?, key("API key, if it needs one")?);
@@ -111,7 +136,7 @@ async fn ask(agent: &Agent, watcher: &Watcher) -> Result<Pick> {
                 [only] => only.clone(),
                 models => models[select("Model", models)?].clone(),
             };
-            Pick { model: format!("server/{model}"), base_url: Some(base_url), key }
+            Pick { model: format!("server/{model}"), base_url: Some(base_url), key, protocol: None }
         }
         Some(_) => Pick { model: "builtin".into(), ..Pick::default() },
     })

@@ -196,7 +196,7 @@ fn secrets_and_invisible_characters_are_refused_and_evidence_is_masked() {
     let causes =
         ["password or key", "password or key", "password or key", "password or key", "U+200B", "U+E0041", "Saved"];
     world.verdicts().iter().zip(causes).for_each(|(verdict, cause)| assert_has!(verdict, cause));
-    assert_has!(world.records()[0]["provenance"], "DB_TOKEN=[secret]");
+    assert_has!(world.records()[0]["provenance"], "DB_TOKEN=[secret:");
     assert!(!world.asked("distiller")[0].has("q7w8e9r0t1"));
 }
 

@@ -67,5 +67,5 @@ fn doctor_passes_a_sound_installation_and_explains_a_bad_model() {
     world.server.script([error(404, "no such model")]);
     let run = world.prentice(&["doctor", "--json"]);
     assert_eq!(run.code, 1);
-    assert_has!(run.stdout, r#""subject":"model","health":"error""#, "Check the model's name");
+    assert_has!(run.stdout, r#""subject":"model","health":"error""#, "prentice models mock");
 }

@@ -84,7 +84,7 @@ fn a_refusal_says_what_to_do_and_never_shows_the_key() {
     assert_has!(world.server.posts()[0].headers, "authorization: bearer hunter2hunter2");
     assert_has!(run.stderr, "401: bad key [key].", "MOCK_KEY");
     let later = Response { headers: "retry-after: 1800\r\n".into(), ..error(429, "slow down") };
-    assert_has!(world.task(&[], [later]).reason(), "1800 s");
+    assert_has!(world.task(&[], [later]).reason(), "in 30 min");
 }
 
 #[test]

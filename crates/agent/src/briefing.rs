@@ -8,26 +8,36 @@ use prentice_core::environment::{Access, Mode, Opened};
 use prentice_core::journal::Entry;
 use prentice_core::protocol::Events;
 use prentice_core::text::text_reader;
-use prentice_core::text::{decode, head, head_and_tail, paragraphs};
+use prentice_core::text::{decode, head, head_and_tail, paragraphs, some_of};
 use prentice_core::tool::Captured;
 use prentice_shell::{Capture, Setup, files};
 
 use crate::places::Places;
 use crate::survey::preview;
-use crate::workspace::Workspace;
 
 const PERSONA: &str = "persona.md";
 const LARGEST_INPUT: u64 = 1 << 30;
 
+/// The tokens that standing orders may have, and so may an attachment.
+pub fn limit(budget: usize, window: usize) -> usize {
+    prentice_core::compaction::output_limit(budget, window) * 2
+}
+
 /// The fixed prefix. `AGENTS.md` files count from the repository's root down to the workspace. The persona
 /// that the user wrote follows them, and then their `profile` from memory.
-pub fn start(workspace: &Workspace, places: &Places, profile: &str, limit: usize, events: &Events) -> Entry {
+pub fn start(
+    peek: &dyn Fn(&Path) -> Option<Opened>,
+    places: &Places,
+    profile: &str,
+    limit: usize,
+    events: &Events,
+) -> Entry {
     let named = |folder: &Path, wanted: &str| {
         files::entries(folder).find(|path| path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(wanted)))
     };
     let standing = places.project().into_iter().filter_map(|folder| named(folder, "AGENTS.md")).map(|path| {
         let name = path.strip_prefix(&places.workspace).unwrap_or(&path).display().to_string();
-        (format!("The user's standing orders, from {name}"), name, workspace.peek(&path))
+        (format!("The user's standing orders, from {name}"), name, peek(&path))
     });
     let persona = named(&places.home, PERSONA).map(|path| {
         (
@@ -58,7 +68,7 @@ pub fn start(workspace: &Workspace, places: &Places, profile: &str, limit: usize
 }
 
 /// What varies between tasks, and so is not in the prefix.
-pub fn situation(root: &Path, mode: Mode, granted: &[Access]) -> String {
+pub fn situation(root: &Path, mode: Mode, granted: &[Access], secrets: &[String]) -> String {
     let mode = match mode {
         Mode::ReadOnly => " The sandbox is read-only.",
         Mode::Workspace => "",
@@ -66,8 +76,12 @@ pub fn situation(root: &Path, mode: Mode, granted: &[Access]) -> String {
     };
     let granted: Vec<_> = granted.iter().map(Access::to_string).collect();
     let granted = if granted.is_empty() { String::new() } else { format!(" Granted: {}.", granted.join(", ")) };
+    let secrets = match secrets {
+        [] => String::new(),
+        names => format!(" Secrets, each $NAME in a command that is given access secret:NAME: {}.", some_of(names, 30)),
+    };
     format!(
-        "[{}. {}, in {}.{mode}{granted}]",
+        "[{}. {}, in {}.{mode}{granted}{secrets}]",
         jiff::ZonedDateTime::now().strftime("%a %F %R %Z"),
         std::env::consts::OS,
         root.display()
@@ -89,7 +103,7 @@ pub fn attach(
         1..=LARGEST_INPUT => {}
         _ => return Err(io::Error::other("it is over 1 GB; save it as a file and name that")),
     }
-    let mut capture = Capture::new(setup.outputs.clone());
+    let mut capture = Capture::new(setup.outputs.clone(), &setup.secrets);
     io::copy(&mut text_reader(std::fs::File::open(&path)?), &mut capture)?;
     let body = capture.take(true);
     let shown = match small {

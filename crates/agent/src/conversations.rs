@@ -146,6 +146,8 @@ impl Agent {
                 line => batch.extend(chat(line).map_err(|why| imported.refused.push(format!("line {number}: {why}")))),
             }
             if length == 0 || read - stored > BATCH_BYTES {
+                let messages = batch.iter_mut().flat_map(|chat: &mut Chat| &mut chat.messages);
+                messages.for_each(|(spoken, _)| spoken.text = memory.secrets.mask(&spoken.text));
                 let added = memory.store.import(&batch)?;
                 imported.known += batch.drain(..).map(|chat| chat.messages.len()).sum::<usize>() - added;
                 (imported.added, stored) = (imported.added + added, read);

@@ -8,6 +8,7 @@ use prentice_shell::{Shell, variables};
 use serde::Serialize;
 
 use crate::models::Choice;
+use crate::secrets::Place;
 use crate::settings::Settings;
 use crate::{Agent, Error, Result, setup};
 
@@ -47,7 +48,11 @@ impl Agent {
         let mut checks =
             vec![("settings", checked), ("store", self.check_store()), ("sandbox", self.check_sandbox().await)];
         if let Some(settings) = settings {
-            checks.push(("model", self.check_model(&settings).await));
+            checks.push(("secrets", self.check_secrets(&settings)));
+            checks.push(("model", self.check_model(&settings, &settings.default_model()).await));
+            for name in std::collections::BTreeSet::from_iter(settings.other_models()) {
+                checks.push(("model", self.check_model(&settings, name).await));
+            }
         }
         let findings = checks.into_iter().flat_map(|(subject, checked)| {
             let (health, (text, warnings)) = checked
@@ -103,9 +108,18 @@ impl Agent {
         Ok((protection.means.join(", "), protection.gaps))
     }
 
-    async fn check_model(&self, settings: &Settings) -> Checked {
-        let name = settings.default_model();
-        if let Choice::Builtin(choice) = settings.choose(&name)? {
+    fn check_secrets(&self, settings: &Settings) -> Checked {
+        let stored = self.secrets()?;
+        let in_file = stored.iter().filter(|secret| secret.place == Place::File).count();
+        let text = format!("{} in the keyring, {in_file} in a file that only you can read", stored.len() - in_file);
+        Ok((
+            if stored.is_empty() { "none stored".into() } else { text },
+            settings.stored().warning.iter().cloned().collect(),
+        ))
+    }
+
+    async fn check_model(&self, settings: &Settings, name: &str) -> Checked {
+        if let Choice::Builtin(choice) = settings.choose(name)? {
             let offers = setup::offers(settings).await;
             let better = offers.first().map(|offer| {
                 format!("{} is at hand ({}). `prentice setup` switches to it.", offer.model, offer.source)
@@ -121,11 +135,14 @@ impl Agent {
                 PATIENCE.as_secs()
             ))
         };
-        let profile = tokio::time::timeout(PATIENCE, self.try_model(settings, &name)).await.map_err(|_| silent())??;
+        let profile = tokio::time::timeout(PATIENCE, self.try_model(settings, name)).await.map_err(|_| silent())??;
         let cramped = (profile.window < 8000).then(|| "The window is small. Serve the model with 16,000 tokens or more (OLLAMA_CONTEXT_LENGTH, or llama.cpp's --ctx-size).".into());
+        let unpriced = profile.price.is_none().then(|| {
+            format!("Its price is not known. Set price under [models.\"{name}\"] to see and cap what it costs.")
+        });
         Ok((
             format!("{name} answers, and its window is taken as {} tokens", profile.window),
-            cramped.into_iter().collect(),
+            cramped.into_iter().chain(unpriced).collect(),
         ))
     }
 }

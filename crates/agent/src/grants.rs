@@ -13,6 +13,8 @@ use crate::places::Places;
 
 pub struct Grants {
     held: Mutex<Vec<Access>>,
+    /// Those of them that were given to this task alone.
+    pub allowed: Vec<Access>,
     desk: Arc<Desk>,
     store: Store,
     pub conversation: Conversation,
@@ -29,8 +31,9 @@ impl Grants {
         allowed: &[Access],
     ) -> crate::Result<Self> {
         let mut held = store.grants(&places.workspace, Some(&conversation))?;
-        held.extend(allowed.iter().map(|access| places.pin(access)));
-        Ok(Self { held: held.into(), desk, store, conversation, workspace: places.workspace.clone() })
+        let allowed = Vec::from_iter(allowed.iter().map(|access| places.pin(access)));
+        held.extend(allowed.clone());
+        Ok(Self { held: held.into(), allowed, desk, store, conversation, workspace: places.workspace.clone() })
     }
 
     pub fn held(&self) -> Vec<Access> {

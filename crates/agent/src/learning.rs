@@ -12,7 +12,7 @@ use prentice_learn::lesson::{Learned, Lesson, ROLES, School};
 use prentice_store::search::Kind;
 use prentice_store::{Conversation, Queued, Store};
 
-use crate::models::Choice;
+use crate::models::{Choice, Meter, Roster};
 use crate::settings::{Learn, Settings};
 use crate::{Agent, Error, Result, cannot};
 
@@ -28,8 +28,17 @@ pub fn is_learner() -> bool {
     std::env::args_os().next().is_some_and(|name| name == LEARNER)
 }
 
+/// Why a lesson has to wait, given the tokens that learning has `left`.
+fn wait(store: &Store, settings: &Settings, queued: &Queued, left: u64) -> Option<String> {
+    let is_paid =
+        |lesson: Lesson| ROLES.iter().any(|role| !settings.is_free(settings.roles.get(*role).unwrap_or(&lesson.model)));
+    let capped = Meter::new(store, None, &settings.limits).check(!Lesson::of(queued).is_some_and(is_paid)).err();
+    let used_up = (left == 0).then(|| "its budget for 24 hours (daily_tokens under [learning]) is used up".into());
+    used_up.or(capped.map(|why| why.to_string()))
+}
+
 impl Agent {
-    fn lock_file(&self, name: &str) -> Result<File> {
+    pub(crate) fn lock_file(&self, name: &str) -> Result<File> {
         let path = self.places.home.join(name).with_extension("lock");
         File::create(&path).map_err(cannot("make", &path))
     }
@@ -150,11 +159,10 @@ impl Agent {
         let (settings, mut after) = (Settings::load(&self.places.settings())?.0, 0);
         while let Some(mut queued) = store.queued(after)?.filter(|_| !cancel.is_cancelled()) {
             let left = settings.learning.daily_tokens.saturating_sub(store.spent_today(ROLES)?);
-            if left == 0 {
+            if let Some(why) = wait(store, &settings, &queued, left) {
                 // In the background, only the first lesson that has to wait says so.
                 let is_news = !yields || store.queued(queued.key)?.is_none();
-                let text = "Learning waits: its budget for 24 hours (daily_tokens under [learning]) is used up";
-                return Ok(is_news.then(|| store.add_news(text)).transpose().map(drop)?);
+                return Ok(is_news.then(|| store.add_news(&format!("Learning waits: {why}"))).transpose().map(drop)?);
             }
             queued.tries += 1;
             store.requeue(&queued)?;
@@ -166,8 +174,9 @@ impl Agent {
             learned.news().iter().try_for_each(|text| store.add_news(text))?;
             let source =
                 queued.conversation.as_ref().map_or("a review".into(), |found| format!("conversation {}", found.id));
+            let rest = settings.learning.daily_tokens.saturating_sub(store.spent_today(ROLES)?);
             let is_cut_short =
-                left < settings.learning.daily_tokens && store.spent_today(ROLES)? >= settings.learning.daily_tokens;
+                (rest > 0 || left < settings.learning.daily_tokens) && wait(store, &settings, &queued, rest).is_some();
             match learned.setback {
                 // Being cancelled, or getting only the rest of the day's budget, is not the lesson's fault.
                 Some(report) if report.outcome == Outcome::Cancelled || is_cut_short => {
@@ -209,8 +218,8 @@ impl Agent {
             self.until_busy_is(false).await;
         }
         self.events.progress("Learning", 0, 0);
-        let curator = settings.model(&names[1])?;
-        let distiller = if names[0] == names[1] { curator.clone() } else { settings.model(&names[0])? };
+        let roster = Roster::new(settings, store, queued.conversation.as_ref());
+        let [distiller, curator] = [0, 1].map(|role| roster.cast(ROLES[role], &names[role]));
         let memory = Arc::new(self.within(lesson.workspace.as_ref()).memory_in(store.clone(), settings)?);
         let cancel = &cancel.child_token();
         let school = School {

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::models::{Meter, Metered};
 use prentice_core::journal::{Entry, Said};
 use prentice_learn::Memory;
 use prentice_learn::check::{AT_LEISURE, Verdict};
 use prentice_learn::gate::Effect;
-use prentice_learn::hygiene::Secrets;
 use prentice_learn::lesson::Lesson;
 use prentice_learn::markdown;
 use prentice_learn::record::{Record, Status};
@@ -81,16 +81,13 @@ impl Agent {
     }
 
     pub(crate) fn memory_in(&self, store: Store, settings: &Settings) -> Result<Memory> {
-        let search = Search::new(&store, &self.places.index(), settings.embedder()?, &self.events);
-        let is_secret = |name: &str| name.split('_').any(|part| ["KEY", "TOKEN", "SECRET", "PASSWORD"].contains(&part));
-        let variables = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_secret));
-        let values =
-            variables.filter_map(|(_, value)| value.into_string().ok()).filter(|value| !value.starts_with('/'));
-        let secrets = Secrets::new(values.chain(settings.providers.values().filter_map(|endpoint| endpoint.key())));
+        let meter = |embedder| Arc::new(Metered { meter: Meter::new(&store, None, &settings.limits), embedder }) as _;
+        let search = Search::new(&store, &self.places.index(), settings.embedder()?.map(meter), &self.events);
+        let secrets = settings.secrets(&store)?;
         Ok(Memory::new(
             store,
             search,
-            Arc::new(Sandboxed::new(&self.places)),
+            Arc::new(Sandboxed::new(&self.places, secrets.clone())),
             secrets,
             self.places.skills(),
             &self.places.project(),
@@ -170,7 +167,12 @@ impl Agent {
         let (settings, store) = (self.settings()?, self.store()?);
         let conversation = self.conversation(&store, which)?;
         let (claim, (mut history, _)) = (self.places.claim(&conversation.id)?, conversation.load()?);
-        let Some(model) = conversation.last_model()?.or(settings.model.clone()).filter(|_| !history.endings.is_empty())
+        history.secrets = settings.secrets(&store)?;
+        let Some(model) = conversation
+            .choose_model(None)?
+            .or(conversation.last_model()?)
+            .or(settings.model.clone())
+            .filter(|_| !history.endings.is_empty())
         else {
             return Err(Error::Usage(format!("Conversation {} has no answer of Prentice's to rate.", conversation.id)));
         };

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use prentice_core::claims;
-use prentice_core::compaction::output_limit;
 use prentice_core::history::History;
 use prentice_core::journal::{Entry, Said};
 use prentice_core::model::{Call, Profile, Reply};
@@ -148,6 +147,8 @@ impl Agent {
         } else if tried.outcome != Outcome::Failed && (skill.script.is_some() || tried.outcome != Outcome::Done) {
             let whole = output.and_then(|output| std::fs::read(&output.body.spill.as_ref()?.path).ok());
             tried.answer = whole.map_or(tried.answer, |bytes| decode(&bytes)).trim_end_matches('\n').into();
+            // No model reads this, and the user may be saving it as a file.
+            tried.answer = history.secrets.reveal(&tried.answer, &[]).unwrap_or(tried.answer);
             self.events.send(Event::Text { text: tried.answer.clone() });
             return tried;
         }
@@ -190,15 +191,15 @@ impl Agent {
         history: &mut History,
         text: &str,
         attachment: Option<Box<dyn Read + Send>>,
-        Profile { window, small }: Profile,
+        Profile { window, small, .. }: Profile,
         budget: usize,
     ) -> Result<Said> {
-        let limit = output_limit(budget, window) * 2;
+        let limit = briefing::limit(budget, window);
         if history.system.is_empty() {
             let profile = scene.recollection.memory.profile(!small)?;
             history.record(
                 &scene.conversation,
-                briefing::start(&scene.workspace, &self.places, &profile, limit, &self.events),
+                briefing::start(&|path| scene.workspace.peek(path), &self.places, &profile, limit, &self.events),
             )?;
         }
         let recalled = scene.recollection.at_start(text, history, small).await;

@@ -126,7 +126,11 @@ impl Places {
             )));
         }
         let (outputs, stamp) = (self.outputs(conversation), prentice_snapshots::stamp(&self.snapshots()));
-        Ok(Claim { setup: Setup { workspace: self.workspace.clone(), temp, outputs, stamp }, folder, _lock: lock })
+        Ok(Claim {
+            setup: Setup { workspace: self.workspace.clone(), temp, outputs, stamp, secrets: Default::default() },
+            folder,
+            _lock: lock,
+        })
     }
 }
 

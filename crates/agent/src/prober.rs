@@ -9,6 +9,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use prentice_core::environment::{Access, Language, Opened};
 use prentice_core::lock;
+use prentice_core::secrets::Secrets;
 use prentice_learn::check::{Left, Prober, Ran};
 use prentice_shell::{Policy, Setup, Shell, files, variables};
 
@@ -22,6 +23,7 @@ const ENTER: &str = r#"cd -- "$PROBED_FOLDER" || exit 255; unset PROBED_FOLDER; 
 
 pub struct Sandboxed {
     places: Places,
+    secrets: Secrets,
     reading: OnceLock<Policy>,
     /// Started when first needed.
     session: Mutex<Option<Arc<Session>>>,
@@ -34,8 +36,8 @@ struct Session {
 }
 
 impl Sandboxed {
-    pub fn new(places: &Places) -> Self {
-        Self { places: places.clone(), reading: OnceLock::new(), session: Mutex::default() }
+    pub fn new(places: &Places, secrets: Secrets) -> Self {
+        Self { places: places.clone(), secrets, reading: OnceLock::new(), session: Mutex::default() }
     }
 
     fn session(&self) -> io::Result<Arc<Session>> {
@@ -47,6 +49,7 @@ impl Sandboxed {
         let shell = Shell::confined(&Setup {
             workspace: "/".into(),
             outputs: claim.folder.join("outputs"),
+            secrets: self.secrets.clone(),
             ..claim.setup.clone()
         })?;
         if shell.protection().means.is_empty() {

@@ -1,44 +1,54 @@
 //! `config.toml`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
 use prentice_core::environment::Mode;
 use prentice_core::task::Budget;
-use prentice_models::Endpoint;
+use prentice_models::{Endpoint, Facts};
 use serde::Deserialize;
 use toml_edit::DocumentMut;
 
+use crate::secrets::{Opened, Vault};
 use crate::{Error, Result, cannot};
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct Settings {
     pub model: Option<String>,
+    /// Those that answer, in this order, while `model` cannot.
+    pub fallback: Vec<String>,
     /// A model for each role that is not to use `model`.
     pub roles: BTreeMap<String, String>,
     pub providers: BTreeMap<String, Endpoint>,
+    pub models: BTreeMap<String, Facts>,
     pub limits: Limits,
     pub sandbox: Sandbox,
     pub search: Search,
     pub learning: Learning,
     pub skills: Skills,
+    #[serde(skip)]
+    pub home: PathBuf,
+    /// Read when first needed, since that may take the keyring.
+    #[serde(skip)]
+    stored: Arc<OnceLock<Opened>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct Skills {
     /// The sites that `skills search` asks.
     pub hubs: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Clone, Deserialize)]
 #[serde(default)]
 pub struct Search {
     pub embeddings: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default)]
 pub struct Learning {
     pub when: Learn,
@@ -60,17 +70,21 @@ pub enum Learn {
     Off,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(default)]
 pub struct Limits {
     steps: u32,
     tokens: Option<u64>,
     context: usize,
+    /// US dollars, for a task and for a day.
+    pub cost: Option<f64>,
+    pub daily_cost: Option<f64>,
+    pub daily_tokens: Option<u64>,
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { steps: 100, tokens: None, context: 30_000 }
+        Self { steps: 100, tokens: None, context: 30_000, cost: None, daily_cost: None, daily_tokens: None }
     }
 }
 
@@ -120,7 +134,21 @@ impl Settings {
         };
         let settings =
             toml_edit::de::Deserializer::parse(&text).and_then(|toml| serde_ignored::deserialize(toml, unknown));
-        Ok((settings.map_err(|error| invalid(path, &text, error.span(), error.message()))?, warnings))
+        let settings: Self = settings.map_err(|error| invalid(path, &text, error.span(), error.message()))?;
+        let prices = settings.models.values().filter_map(|facts| facts.price);
+        let rates = prices.flat_map(|price| [Some(price.input), Some(price.output), price.cached, price.written]);
+        if rates
+            .chain([settings.limits.cost, settings.limits.daily_cost])
+            .flatten()
+            .any(|dollars| !(0.0..1e12).contains(&dollars))
+        {
+            return Err(invalid(path, &text, None, "a price or a cap on cost is below zero, or is no number"));
+        }
+        Ok((Self { home: path.with_file_name(""), ..settings }, warnings))
+    }
+
+    pub(crate) fn stored(&self) -> &Opened {
+        self.stored.get_or_init(|| Vault::of(&self.home).open())
     }
 
     /// Sets each dotted key, and leaves all else in the file as it is.
@@ -141,12 +169,16 @@ impl Settings {
         if text.contains("\r\n") {
             edited = edited.replace("\r\n", "\n").replace('\n', "\r\n");
         }
-        let write = || {
-            // It may hold a key.
-            std::os::unix::fs::OpenOptionsExt::mode(std::fs::File::options().create(true).append(true), 0o600)
-                .open(path)?;
-            prentice_shell::files::replace(&prentice_shell::files::resolve(path)?, edited.as_bytes())
-        };
-        write().map_err(cannot("write", path))
+        write_private(path, &edited)
     }
+}
+
+/// All or nothing. A new file is its owner's alone, since it may hold a key.
+pub fn write_private(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        std::os::unix::fs::OpenOptionsExt::mode(std::fs::File::options().create(true).append(true), 0o600)
+            .open(path)?;
+        prentice_shell::files::replace(&prentice_shell::files::resolve(path)?, text.as_bytes())
+    };
+    write().map_err(cannot("write", path))
 }

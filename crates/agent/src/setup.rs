@@ -1,13 +1,35 @@
 //! Finding a model, trying it, and saving the choice.
 
 use futures_util::future::join_all;
-use prentice_core::model::{Message, Profile, Request};
+use prentice_core::model::{Price, Profile, Request};
 use prentice_core::protocol::Events;
-use prentice_models::{Endpoint, known, served_models};
+use prentice_models::{Endpoint, Facts, Protocol, Remote, known, served_models};
+use serde::Serialize;
 
-use crate::models::Choice;
+use crate::models::{Choice, Roster};
+use crate::secrets::{Place, key_name};
 use crate::settings::Settings;
-use crate::{Agent, Result};
+use crate::{Agent, Error, Result};
+
+#[derive(Serialize)]
+pub struct Provider {
+    pub name: String,
+    pub protocol: Protocol,
+    pub base_url: Option<String>,
+    /// The variable or the secret that holds its key.
+    pub key: Option<String>,
+    pub has_key: bool,
+    pub is_local: bool,
+    /// The one that is used when none is named.
+    pub model: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Listed {
+    pub model: String,
+    pub context_window: Option<usize>,
+    pub price: Option<Price>,
+}
 
 /// A model that can be used with nothing more to type.
 pub struct Offer {
@@ -16,10 +38,11 @@ pub struct Offer {
 }
 
 /// A model, with what its provider needs.
-#[derive(Default)]
+#[derive(Default, Clone)]
 pub struct Pick {
     pub model: String,
     pub base_url: Option<String>,
+    pub protocol: Option<String>,
     pub key: Option<String>,
 }
 
@@ -30,9 +53,13 @@ pub fn hosted() -> Vec<(&'static str, &'static str)> {
 
 /// The models that the server at `base_url` lists.
 pub async fn models_at(base_url: &str, key: Option<String>) -> Vec<String> {
-    served_models("server", &Endpoint { base_url: Some(base_url.into()), api_key: key, ..Endpoint::default() })
-        .await
-        .unwrap_or_default()
+    let endpoint = Endpoint { base_url: Some(base_url.into()), api_key: key, ..Endpoint::default() };
+    names_at("server", endpoint).await.unwrap_or_default()
+}
+
+async fn names_at(provider: &str, endpoint: Endpoint) -> Option<Vec<String>> {
+    let listed = served_models(Remote::new(provider, "", endpoint, Facts::default()).ok()?).await.ok()?;
+    Some(listed.into_iter().map(|(name, _)| name).collect())
 }
 
 /// Those with a key at hand, then those of servers on their usual local ports.
@@ -40,9 +67,9 @@ pub(crate) async fn offers(settings: &Settings) -> Vec<Offer> {
     let look = |provider: &'static prentice_models::Known| async move {
         let endpoint = settings.endpoint(&provider.name).unwrap_or_default();
         let (models, source) = match &provider.model {
-            Some(model) => (endpoint.key().map(|_| vec![model.clone()]), "a key is set".into()),
+            Some(model) => (endpoint.key().and(endpoint.base_url).map(|_| vec![model.clone()]), "a key is set".into()),
             None => (
-                served_models(&provider.name, &endpoint).await,
+                names_at(&provider.name, endpoint.clone()).await,
                 format!("running at {}", endpoint.base_url.unwrap_or_default()),
             ),
         };
@@ -58,22 +85,55 @@ impl Agent {
         Ok(offers(&self.settings()?).await)
     }
 
-    /// Has a served model answer once, and books that in the ledger.
+    /// The user's own, then the well-known ones.
+    pub fn providers(&self) -> Result<Vec<Provider>> {
+        let settings = self.settings()?;
+        let own = settings.providers.keys().filter(|name| known().iter().all(|known| known.name != **name));
+        let provider = |name: &String| {
+            let endpoint = settings.endpoint(name)?;
+            let (has_key, is_local, model) =
+                (endpoint.key().is_some(), endpoint.is_local(), endpoint.vendor.and_then(|known| known.model.clone()));
+            let Endpoint { protocol, base_url, api_key_env: key, .. } = endpoint;
+            Some(Provider {
+                name: name.clone(),
+                protocol: protocol.unwrap_or_default(),
+                base_url,
+                key,
+                has_key,
+                is_local,
+                model,
+            })
+        };
+        Ok(own.chain(known().iter().map(|known| &known.name)).filter_map(provider).collect())
+    }
+
+    /// As the provider lists them now.
+    pub async fn models(&self, provider: &str) -> Result<Vec<Listed>> {
+        let settings = self.settings()?;
+        let unknown = || Error::Usage(format!("There is no provider `{provider}`. `prentice models` lists them."));
+        let remote = settings.remote(provider, "", settings.endpoint(provider).ok_or_else(unknown)?)?;
+        let listed = |(model, told): (String, Facts)| {
+            let model = format!("{provider}/{model}");
+            let Facts { context_window, price, .. } = settings.models.get(&model).cloned().unwrap_or_default().or(told);
+            Listed { model, context_window, price }
+        };
+        Ok(served_models(remote).await?.into_iter().map(listed).collect())
+    }
+
+    /// Has a served model answer once, with no fallback.
     pub(crate) async fn try_model(&self, settings: &Settings, name: &str) -> Result<Profile> {
-        let (model, quiet) = (settings.model(name)?, Events::channel().0);
-        let profile = model.prepare(&quiet).await?;
-        let request =
-            Request { system: "Answer in one word.", orders: "", tools: &[], messages: vec![Message::user("Say OK.")] };
-        let usage = model.respond(&request, &quiet).await?.usage;
-        // `doctor` reports a store that fails on a line of its own.
-        let _ = self.store().map(|store| store.spend(None, "check", name, usage));
-        Ok(profile)
+        let (model, quiet) =
+            (Roster::new(settings, &self.store()?, None).chain("check", vec![name.into()]), Events::channel().0);
+        model.respond(&Request::plain("Answer in one word.", "Say OK."), &quiet).await?;
+        Ok(model.prepare(&quiet).await?)
     }
 
     /// Saves how search is to work by meaning, and starts on the download and the embedding in the background.
     pub fn choose_embeddings(&self, name: &str) -> Result<()> {
-        let (path, search) = (self.places.settings(), crate::settings::Search { embeddings: Some(name.into()) });
-        Settings { search, ..Settings::load(&path)?.0 }.embedder()?;
+        let path = self.places.settings();
+        let mut settings = Settings::load(&path)?.0;
+        settings.search.embeddings = Some(name.into());
+        settings.embedder()?;
         Settings::edit(&path, &[(vec!["search", "embeddings"], name)])?;
         self.embed_later()
     }
@@ -83,21 +143,32 @@ impl Agent {
         let path = self.places.settings();
         let (mut settings, provider) = (Settings::load(&path)?.0, pick.model.split('/').next().unwrap_or_default());
         let mut values = vec![(vec!["model"], pick.model.as_str())];
-        if pick.base_url.is_some() || pick.key.is_some() {
-            let endpoint = settings.providers.entry(provider.into()).or_default();
-            for (key, value, field) in
-                [("base_url", &pick.base_url, &mut endpoint.base_url), ("api_key", &pick.key, &mut endpoint.api_key)]
-            {
-                values.extend(value.as_deref().map(|value| (vec!["providers", provider, key], value)));
-                *field = value.clone().or(field.take());
-            }
+        if let Some(base_url) = &pick.base_url {
+            settings.providers.entry(provider.into()).or_default().base_url = Some(base_url.clone());
+            values.push((vec!["providers", provider, "base_url"], base_url));
+        }
+        if let Some(protocol) = &pick.protocol {
+            settings.providers.entry(provider.into()).or_default().protocol =
+                serde_json::from_value(protocol.as_str().into()).ok();
+            values.push((vec!["providers", provider, "protocol"], protocol));
+        }
+        let usual = settings.endpoint(provider).and_then(|endpoint| endpoint.api_key_env);
+        let variable = usual.clone().unwrap_or_else(|| key_name(provider));
+        if let Some(key) = &pick.key {
+            settings.providers.entry(provider.into()).or_default().api_key = Some(key.clone());
+            values.extend(usual.is_none().then(|| (vec!["providers", provider, "api_key_env"], &*variable)));
         }
         match settings.choose(&pick.model)? {
-            Choice::Builtin(choice) => self.events.notice(format!(
-                "The built-in model is {}.",
-                prentice_local::status(choice).map_err(crate::Error::Failed)?
-            )),
+            Choice::Builtin(choice) => self
+                .events
+                .notice(format!("The built-in model is {}.", prentice_local::status(choice).map_err(Error::Failed)?)),
             Choice::Served { .. } => drop(self.try_model(&settings, &pick.model).await?),
+        }
+        if let Some(key) = &pick.key {
+            self.set_secret(&variable, key, Place::Keyring)?;
+            if std::env::var(&variable).is_ok_and(|other| other.trim() != key.trim()) {
+                self.events.notice(format!("{variable} is set in the environment too, and that value comes first."));
+            }
         }
         Settings::edit(&path, &values)?;
         Ok(path)

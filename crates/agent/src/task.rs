@@ -16,8 +16,9 @@ use tokio::sync::mpsc;
 
 use crate::desk::Desk;
 use crate::grants::Grants;
-use crate::models::Choice;
+use crate::models::{Choice, Roster, Router, is_simple};
 use crate::opening::{Named, Scene};
+use crate::settings::Settings;
 use crate::workspace::Workspace;
 use crate::{Agent, Error, Learn, Result, briefing};
 
@@ -46,6 +47,8 @@ pub struct Options {
     pub allow: Vec<Access>,
     pub max_steps: Option<u32>,
     pub max_tokens: Option<u64>,
+    /// US dollars.
+    pub max_cost: Option<f64>,
     pub learn: Option<Learn>,
     /// Whether anybody can answer questions.
     pub attended: bool,
@@ -70,25 +73,43 @@ impl Agent {
         cancel: &CancellationToken,
     ) -> Result<Report> {
         let (places, events, mut settings) = (&self.places, &self.events, self.settings()?);
-        let configured = settings.model.iter().filter(|_| options.model.is_none()).chain(settings.used_roles());
+        let configured = settings.model.iter().filter(|_| options.model.is_none()).chain(settings.other_models());
         if let Some(error) = configured.filter_map(|name| settings.choose(name).err()).next() {
             return Err(Error::Failed(format!("{}: {error}", places.settings().display())));
         }
-        let name = options.model.unwrap_or_else(|| settings.default_model());
-        let (model, is_builtin) = (settings.model(&name)?, matches!(settings.choose(&name)?, Choice::Builtin(_)));
-        let other = settings.roles.get("summarizer").filter(|other| **other != name);
-        let summarizer = other.map_or_else(|| Ok(model.clone()), |other| settings.model(other))?;
+        options.model.iter().try_for_each(|name| settings.choose(name).map(drop))?;
+        settings.stored().warning.iter().for_each(|warning| events.notice(warning));
+        settings.limits.cost = options.max_cost.or(settings.limits.cost);
         let budget = settings.limits.budget(options.max_steps, options.max_tokens);
         settings.sandbox.mode = options.mode.unwrap_or(settings.sandbox.mode);
         let (store, announcement) = (self.store()?, self.announce_task()?);
         let memory = self.memory_in(store.clone(), &settings)?;
         let named = options.skill.map(|(name, args)| Named::find(&memory, &name, args)).transpose()?;
-        let text = named.as_ref().map(Named::text).or(options.text).unwrap_or_else(|| GO_ON.into());
+        let secrets = memory.secrets.clone();
+        if let Some(unknown) =
+            options.allow.iter().find(|access| matches!(access, Access::Secret(name) if secrets.value(name).is_none()))
+        {
+            return Err(Error::Usage(format!("--allow {unknown} names no secret. `prentice secrets set` stores one.")));
+        }
+        let text = secrets.mask(&named.as_ref().map(Named::text).or(options.text).unwrap_or_else(|| GO_ON.into()));
         let title = one_line(&text, 20);
         let conversation = self.take_up(&store, options.conversation, &title)?;
-        let recollection = Arc::new(Recollection::new(memory, &conversation, summarizer.clone(), events));
-        let claim = places.claim(&conversation.id)?;
+        let mut claim = places.claim(&conversation.id)?;
         let (mut history, unreadable) = conversation.load()?;
+        (history.secrets, claim.setup.secrets) = (secrets.clone(), secrets);
+        let (name, is_chosen) = self.solver(&settings, &conversation, options.model.as_deref())?;
+        let (roster, is_builtin) = (
+            Roster::new(&settings, &store, Some(&conversation)),
+            matches!(settings.choose(&name)?, Choice::Builtin(_)),
+        );
+        let summarizer = roster.cast("summarizer", settings.roles.get("summarizer").unwrap_or(&name));
+        let model = match settings.roles.get("quick").filter(|_| !is_chosen && is_simple(&text) && named.is_none()) {
+            Some(quick) => {
+                Arc::new(Router::new(roster.chain("quick", vec![quick.clone()]), roster.cast("solver", &name)))
+            }
+            None => roster.cast("solver", &name),
+        };
+        let recollection = Arc::new(Recollection::new(memory, &conversation, summarizer.clone(), events));
         if unreadable > 0 {
             events.notice(format!(
                 "{} of this conversation could not be read and are left out.",
@@ -100,7 +121,8 @@ impl Agent {
         }
         let grants = Grants::load(places, store.clone(), conversation.clone(), desk.clone(), &options.allow)?;
         let had_access = !grants.held().is_empty() || settings.sandbox.mode == Mode::Full;
-        let situation = briefing::situation(&places.workspace, settings.sandbox.mode, &grants.held());
+        let situation =
+            briefing::situation(&places.workspace, settings.sandbox.mode, &grants.held(), &settings.offered_secrets());
         let workspace =
             Workspace::new(places, claim.setup.clone(), settings.sandbox.clone(), grants, events.clone(), title)?;
         let scene =
@@ -111,7 +133,7 @@ impl Agent {
 
         let tools = &prentice_tools::solver(workspace.clone(), desk.clone(), recollection.clone());
         let (model, summarizer, monitor, journal) = (&*model, &*summarizer, Some(&scene as _), conversation);
-        let task = Task { role: "solver", model, summarizer, tools, monitor, budget, journal, events, cancel };
+        let task = Task { model, summarizer, tools, monitor, budget, journal, events, cancel };
         let (mut report, is_small) = match named {
             Some(named) => (self.run_skill(named, &scene, task, is_builtin, &mut history, &mut steering).await, false),
             None => {
@@ -155,6 +177,22 @@ impl Agent {
             Err(error) => events.notice(format!("Nothing is learned from this task: {error}")),
         }
         Ok(Report { conversation: conversation.id.clone(), ..report })
+    }
+
+    /// The model, and whether the user chose it for this conversation. A key that has turned up in the
+    /// environment does not carry a conversation off the user's own machines.
+    fn solver(&self, settings: &Settings, conversation: &Conversation, asked: Option<&str>) -> Result<(String, bool)> {
+        let located = asked.map(|name| settings.locate_model(name));
+        let (chosen, last) = (conversation.choose_model(located.as_deref())?, conversation.last_model()?);
+        let chosen = asked.map(String::from).or(chosen.filter(|name| settings.choose(name).is_ok()));
+        let kept = last
+            .clone()
+            .filter(|last| settings.model.is_none() && settings.choose(last).is_ok() && settings.is_local(last));
+        let name = chosen.clone().or(kept).unwrap_or_else(|| settings.default_model());
+        if let Some(last) = last.filter(|last| *last != name && !settings.other_models().any(|other| other == last)) {
+            self.events.notice(format!("This conversation goes on with {name}, in place of {last}."));
+        }
+        Ok((name, chosen.is_some()))
     }
 
     fn take_up(&self, store: &Store, which: Which, title: &str) -> Result<Conversation> {

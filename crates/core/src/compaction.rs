@@ -2,7 +2,7 @@
 
 use crate::history::{Item, Step};
 use crate::journal::Entry;
-use crate::model::{Message, Request};
+use crate::model::{Message, ModelError, Request};
 use crate::protocol::Events;
 use crate::task::{Run, Stop};
 use crate::text::{count, head, one_line, paragraphs, tail};
@@ -121,14 +121,14 @@ impl Run<'_> {
         };
         let earlier = format!("<earlier-summary>\n{}\n</earlier-summary>", self.history.summary);
         let turns = format!("<turns>\n{}\n</turns>\n\nWrite the summary now.", tail(transcript, room(window) * 3 / 4));
-        let messages = vec![Message::user(paragraphs([earlier.as_str(), &turns]))];
-        let request = Request { system: include_str!("prompts/summarizer.md"), orders: "", tools: &[], messages };
+        let request = Request::plain(include_str!("prompts/summarizer.md"), paragraphs([earlier.as_str(), &turns]));
         Ok(match model.respond(&request, &Events::channel().0).await {
-            Ok(reply) => match self.account("summarizer", model, request.tokens(), &reply)? {
+            Ok(reply) => match self.account(&reply) {
                 Some(cut) => Err(cut.to_string()),
                 None if reply.text.trim().is_empty() => Err("the model wrote no text".into()),
                 None => Ok(reply.text),
             },
+            Err(capped @ ModelError::OutOfBudget(_)) => return Err(capped.into()),
             Err(error) => Err(error.to_string()),
         })
     }

@@ -2,13 +2,18 @@
 
 use async_trait::async_trait;
 
-use crate::model::ModelError;
+use crate::model::{ModelError, Price};
 use crate::protocol::Events;
 
 #[async_trait]
 pub trait Embedder: Send + Sync {
     /// Vectors compare only with those made under the same name.
     fn name(&self) -> &str;
+
+    /// `None` if it is not known.
+    fn price(&self) -> Option<Price> {
+        Some(Price::default())
+    }
 
     /// Of a long text, only the start counts.
     async fn embed(&self, texts: Vec<String>, purpose: Purpose, events: &Events) -> Result<Embedded, ModelError>;

@@ -66,6 +66,8 @@ pub enum Access {
     Localhost,
     Read(PathBuf),
     Write(PathBuf),
+    /// Its value, in the variable of the same name.
+    Secret(String),
     Full,
 }
 
@@ -79,7 +81,10 @@ impl std::str::FromStr for Access {
             ("full", _) => Ok(Self::Full),
             (_, Some(("read", path))) if !path.is_empty() => Ok(Self::Read(path.into())),
             (_, Some(("write", path))) if !path.is_empty() => Ok(Self::Write(path.into())),
-            _ => Err(format!("unknown access `{text}`: use network, localhost, read:PATH, write:PATH or full")),
+            (_, Some(("secret", name))) if !name.is_empty() => Ok(Self::Secret(name.into())),
+            _ => Err(format!(
+                "unknown access `{text}`: use network, localhost, read:PATH, write:PATH, secret:NAME or full"
+            )),
         }
     }
 }
@@ -91,6 +96,7 @@ impl fmt::Display for Access {
             Self::Localhost => f.write_str("localhost"),
             Self::Read(path) => write!(f, "read:{}", path.display()),
             Self::Write(path) => write!(f, "write:{}", path.display()),
+            Self::Secret(name) => write!(f, "secret:{name}"),
             Self::Full => f.write_str("full"),
         }
     }

@@ -3,10 +3,11 @@
 use serde_json::Value;
 
 use crate::journal::{Entry, Journal, JournalError, Said, Spoken};
-use crate::model::{Call, Message, Reply};
+use crate::model::{Call, Message, Reply, Request};
 use crate::protocol::Outcome;
+use crate::secrets::Secrets;
 use crate::text::{head_and_tail, one_line, paragraphs, quoted, tokens};
-use crate::tool::Output;
+use crate::tool::{Output, ToolSpec};
 
 const EFFECT_UNKNOWN: &str = "Interrupted while running, so its effect is unknown: it may have done all, part or none \
                               of its work. It was not run again. Check before repeating it.";
@@ -96,6 +97,8 @@ pub struct Ending {
 
 #[derive(Debug, Default)]
 pub struct History {
+    /// What is masked in each entry that is recorded.
+    pub secrets: Secrets,
     pub system: String,
     pub orders: String,
     pub items: Vec<Item>,
@@ -122,7 +125,8 @@ impl FromIterator<Entry> for History {
 
 impl History {
     /// Appends to the journal first, so that nothing acts on an entry that is not stored.
-    pub fn record(&mut self, journal: &dyn Journal, entry: Entry) -> Result<(), JournalError> {
+    pub fn record(&mut self, journal: &dyn Journal, mut entry: Entry) -> Result<(), JournalError> {
+        entry.mask(&self.secrets);
         journal.append(&entry)?;
         self.apply(entry);
         Ok(())
@@ -161,10 +165,15 @@ impl History {
                 }
             }
             Entry::Guidance { text } => self.items.push(Item::Guidance(text)),
-            Entry::Masked { through } => self.masked = through,
+            Entry::Masked { through } => {
+                let before = std::mem::replace(&mut self.masked, through);
+                let changes = |step: &Step| step.number > before && step.number <= through && step.maskable() > 0;
+                self.displace(self.items.iter().position(|item| item.steps().iter().any(changes)));
+            }
             Entry::Folded { items, summary, limit } => {
                 (self.folded, self.summary) = (items.min(self.items.len()), summary);
                 self.digest = self.digest(limit);
+                self.displace(Some(self.folded));
             }
             Entry::End { outcome, tokens, snapshot, .. } => {
                 self.endings.push(Ending { user: self.users, tokens, snapshot });
@@ -175,6 +184,15 @@ impl History {
                         _ => {}
                     }
                 }
+            }
+        }
+    }
+
+    /// Notes that the view has changed from this item on.
+    fn displace(&mut self, from: Option<usize>) {
+        for item in self.items.iter_mut().skip(from.unwrap_or(usize::MAX)) {
+            if let Item::Turn { reply: Reply { original: Some(original), .. }, .. } = item {
+                original.is_displaced = true;
             }
         }
     }
@@ -206,6 +224,10 @@ impl History {
         self.items[self.folded..].iter().flat_map(Item::steps).filter(|step| step.number > self.masked)
     }
 
+    pub fn is_folded(&self) -> bool {
+        self.folded > 0
+    }
+
     pub fn step_count(&self) -> u32 {
         self.steps
     }
@@ -219,9 +241,13 @@ impl History {
         (estimate as f64 * self.scale.unwrap_or(1.0)) as usize
     }
 
-    pub fn messages(&self) -> Vec<Message> {
-        let digest = (self.folded > 0).then(|| Message::user(&self.digest));
-        self.render(digest, &self.items[self.folded..])
+    /// What a model is sent next.
+    pub fn request<'a>(&'a self, tools: &'a [ToolSpec]) -> Request<'a> {
+        let digest = self.is_folded().then(|| Message::user(&self.digest));
+        let messages = self.render(digest, &self.items[self.folded..]);
+        let results = messages.iter().enumerate().filter(|(_, message)| matches!(message, Message::Tool { .. }));
+        let settled = results.rev().nth(self.unmasked().count()).map_or(0, |(at, _)| at + 1);
+        Request { system: &self.system, orders: &self.orders, tools, messages, settled }
     }
 
     /// Every call is followed by exactly one result, whatever the journal lacks.
@@ -327,7 +353,7 @@ mod tests {
         #[test]
         fn any_journal_pairs_each_call_with_one_result(entries in prop::collection::vec(entry(), 0..30)) {
             let mut owed = Vec::new();
-            for message in History::from_iter(entries).messages() {
+            for message in History::from_iter(entries).request(&[]).messages {
                 match message {
                     Message::Tool { id, .. } => prop_assert_eq!(owed.pop(), Some(id)),
                     other => {

@@ -1,17 +1,20 @@
 //! What is recorded of a conversation. These types are the stored format.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Call, Reply, Usage};
+use crate::model::{Call, Reply};
 use crate::protocol::Outcome;
+use crate::secrets::{ADVICE, Secrets, placeholders};
 use crate::text::paragraphs;
 use crate::tool::{Captured, Output};
 
 pub trait Journal: Send + Sync {
     fn append(&self, entry: &Entry) -> Result<(), JournalError>;
 
-    /// Adds a model call to the usage ledger.
-    fn spend(&self, role: &str, model: &str, usage: Usage) -> Result<(), JournalError>;
+    /// Adds a step to the ledger, with the tokens of its output that the model is shown.
+    fn book(&self, tool: &str, time: Duration, tokens: usize, failed: bool) -> Result<(), JournalError>;
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -101,6 +104,41 @@ pub struct Spoken {
 }
 
 impl Entry {
+    pub fn mask(&mut self, secrets: &Secrets) {
+        let mask = |text: &mut String| *text = secrets.mask(text);
+        match self {
+            Self::User(Said { text, context, attachment, .. }) => {
+                [text, context].into_iter().chain(attachment.as_mut().map(|body| &mut body.text)).for_each(mask);
+            }
+            Self::Assistant { reply, .. } => {
+                reply.calls.iter_mut().for_each(|call| call.arguments = secrets.mask_json(&call.arguments));
+                [&mut reply.text, &mut reply.reasoning].into_iter().for_each(|text| *text = secrets.mask_known(text));
+                // Signed parts cannot be changed, only left out.
+                let holds_secret = |json: String| secrets.mask_known(&json) != json;
+                reply.original.take_if(|original| original.parts.iter().any(|part| holds_secret(part.to_string())));
+            }
+            Self::Output { output: Output { body, changes, footer, note, blocked, .. }, .. } => {
+                [&mut body.text].into_iter().chain(changes).chain(footer).chain(note).chain(blocked).for_each(mask);
+            }
+            Self::Start { orders: text, .. }
+            | Self::Imported(Spoken { text, .. })
+            | Self::Guidance { text }
+            | Self::Folded { summary: text, .. }
+            | Self::End { reason: Some(text), .. } => mask(text),
+            Self::Running { .. } | Self::Masked { .. } | Self::End { .. } => {}
+        }
+        let has_placeholder = |text: &str| placeholders(text).next().is_some();
+        match self {
+            Self::User(said) if has_placeholder(&said.text) || has_placeholder(&said.context) => {
+                said.context += &format!("\n[{ADVICE}]");
+            }
+            Self::Output { output, .. } if has_placeholder(&output.body.text) => {
+                output.footer.push(ADVICE.into());
+            }
+            _ => {}
+        }
+    }
+
     /// Leaves out what the runtime added and what `recall` only repeated.
     pub fn into_spoken(self) -> Option<Spoken> {
         let (role, text) = match self {

@@ -15,6 +15,7 @@ pub mod library;
 pub mod model;
 mod progress;
 pub mod protocol;
+pub mod secrets;
 mod steps;
 pub mod task;
 pub mod text;

@@ -25,16 +25,44 @@ pub struct Profile {
     pub window: usize,
     /// Too small to follow JSON tools: see [`crate::dialect::Dialect::Shell`].
     pub small: bool,
+    /// `None` if it is not known.
+    pub price: Option<Price>,
+}
+
+/// US dollars for a million tokens.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    /// For reading the cache, and for writing it. Unset, they are `input`.
+    pub cached: Option<f64>,
+    pub written: Option<f64>,
+}
+
+impl Price {
+    pub fn of(self, usage: Usage) -> f64 {
+        let plain = usage.input.saturating_sub(usage.cached).saturating_sub(usage.written);
+        let cache = usage.cached as f64 * self.cached.unwrap_or(self.input)
+            + usage.written as f64 * self.written.unwrap_or(self.input);
+        (plain as f64 * self.input + cache + usage.output as f64 * self.output) / 1e6
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ModelError {
     #[error("The request does not fit the model's context window.")]
     Overflow { window: Option<usize> },
+    /// The fault is not in the request, so another model may answer. This one should be left alone for `rest`.
+    #[error("{what} {advice}")]
+    Unavailable { what: String, advice: String, rest: std::time::Duration },
+    /// A cap on spending is reached.
+    #[error("{0}")]
+    OutOfBudget(String),
     #[error("{0}")]
     Failed(String),
 }
 
+#[derive(Default)]
 pub struct Request<'a> {
     /// The role's own prompt.
     pub system: &'a str,
@@ -42,9 +70,16 @@ pub struct Request<'a> {
     pub orders: &'a str,
     pub tools: &'a [ToolSpec],
     pub messages: Vec<Message>,
+    /// How many of them hiding more outputs will leave as they are, which makes them worth caching.
+    pub settled: usize,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
+    /// One question, with no tools.
+    pub fn plain(system: &'a str, text: impl Into<String>) -> Self {
+        Self { system, messages: vec![Message::user(text)], ..Self::default() }
+    }
+
     pub fn system_text(&self) -> String {
         crate::text::paragraphs([self.system, self.orders])
     }
@@ -106,21 +141,26 @@ pub struct Reply {
     pub reasoning: String,
     pub calls: Vec<Call>,
     pub usage: Usage,
+    /// `PROVIDER/MODEL` that wrote it.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub model: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub original: Option<Original>,
     #[serde(skip)]
     pub cut: Option<Cut>,
 }
 
-impl Reply {
-    /// By the request's `estimate` if the server reported nothing.
-    pub fn cost(&self, estimate: usize) -> Usage {
-        match self.usage.input {
-            0 => {
-                Usage { input: estimate as u64, output: Message::Assistant(self.clone()).tokens() as u64, ..self.usage }
-            }
-            _ => self.usage,
-        }
-    }
+/// A reply in its protocol's own form, with what only its model can read, such as signed thoughts.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Original {
+    pub protocol: String,
+    pub parts: Vec<serde_json::Value>,
+    /// What came before it has been shortened since, which breaks some signatures.
+    #[serde(skip)]
+    pub is_displaced: bool,
+}
 
+impl Reply {
     pub fn flaw(&self) -> Option<Cut> {
         self.cut.or((self.calls.is_empty() && self.text.trim().is_empty()).then_some(Cut::Empty))
     }
@@ -150,6 +190,14 @@ pub struct Call {
 }
 
 impl Call {
+    /// What the ledger books it under: the tool, or what `use` used.
+    pub fn tool(&self) -> String {
+        let used = || {
+            Some(format!("use {}", serde_json::from_str::<serde_json::Value>(&self.arguments).ok()?["name"].as_str()?))
+        };
+        crate::text::one_line(&(self.name == "use").then(used).flatten().unwrap_or_else(|| self.name.clone()), 30)
+    }
+
     /// The tool's name and the values of its arguments, without JSON's escapes.
     pub fn to_text(&self) -> String {
         let arguments: serde_json::Map<_, _> = serde_json::from_str(&self.valid_arguments()).unwrap_or_default();
@@ -166,12 +214,23 @@ impl Call {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Usage {
     /// All prompt tokens, cached ones included.
     pub input: u64,
     pub cached: u64,
     pub output: u64,
+    /// Prompt tokens that were written to the cache, where that has a price of its own.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub written: u64,
+    /// In US dollars.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub cost: f64,
+}
+
+fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl Usage {
@@ -185,5 +244,7 @@ impl std::ops::AddAssign for Usage {
         self.input = self.input.saturating_add(other.input);
         self.cached = self.cached.saturating_add(other.cached);
         self.output = self.output.saturating_add(other.output);
+        self.written = self.written.saturating_add(other.written);
+        self.cost += other.cost;
     }
 }

@@ -1,10 +1,13 @@
 //! What front ends send and what they draw.
 
+use std::sync::{Arc, Mutex};
+
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use crate::environment::Access;
 use crate::model::Usage;
+use crate::secrets::{Secrets, Veil};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -154,16 +157,71 @@ impl Report {
 
 /// The sending end of the event stream. A task goes on when nobody listens.
 #[derive(Clone)]
-pub struct Events(mpsc::UnboundedSender<Event>);
+pub struct Events {
+    sender: mpsc::UnboundedSender<Event>,
+    veils: Option<Arc<Mutex<Veils>>>,
+}
+
+/// They hold back the end of a model's words while it may be the start of a secret.
+struct Veils {
+    sender: mpsc::UnboundedSender<Event>,
+    text: Veil,
+    reasoning: Veil,
+}
+
+impl Veils {
+    fn send(&self, reasoning: String, text: String) {
+        let events =
+            [(!reasoning.is_empty(), Event::Reasoning { text: reasoning }), (!text.is_empty(), Event::Text { text })];
+        events.into_iter().filter(|(has_words, _)| *has_words).for_each(|(_, event)| drop(self.sender.send(event)));
+    }
+
+    fn pass(&mut self, event: Event) {
+        match event {
+            Event::Reasoning { text } => {
+                let text = self.reasoning.push(&text);
+                self.send(text, String::new());
+            }
+            Event::Text { text } => {
+                let (reasoning, text) = (self.reasoning.flush(), self.text.push(&text));
+                self.send(reasoning, text);
+            }
+            other => {
+                self.flush();
+                let _ = self.sender.send(other);
+            }
+        }
+    }
+
+    fn flush(&mut self) {
+        let (reasoning, text) = (self.reasoning.flush(), self.text.flush());
+        self.send(reasoning, text);
+    }
+}
+
+impl Drop for Veils {
+    fn drop(&mut self) {
+        self.flush();
+    }
+}
 
 impl Events {
     pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
         let (sender, receiver) = mpsc::unbounded_channel();
-        (Self(sender), receiver)
+        (Self { sender, veils: None }, receiver)
+    }
+
+    /// For one reply of a model, with known secrets masked in its words.
+    pub(crate) fn veiled(&self, secrets: &Secrets) -> Self {
+        let veils = Veils { sender: self.sender.clone(), text: secrets.veil(), reasoning: secrets.veil() };
+        Self { sender: self.sender.clone(), veils: Some(Arc::new(veils.into())) }
     }
 
     pub fn send(&self, event: Event) {
-        let _ = self.0.send(event);
+        match &self.veils {
+            Some(veils) => crate::lock(veils).pass(event),
+            None => drop(self.sender.send(event)),
+        }
     }
 
     pub fn notice(&self, text: impl Into<String>) {

@@ -1,6 +1,7 @@
 //! Running the calls of one turn.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use futures_util::future::join_all;
 
@@ -9,14 +10,20 @@ use crate::journal::{Entry, Said};
 use crate::model::{Call, Reply};
 use crate::protocol::{Event, Outcome};
 use crate::task::{Run, Stop};
-use crate::text::{count, tail};
+use crate::text::{count, tail, tokens};
 use crate::tool::{Context, Output, Tool, ToolError};
 
 const MOST_AT_ONCE: usize = 16;
 
 impl Run<'_> {
+    pub(crate) fn take_turn(&mut self, mut reply: Reply, estimate: usize) -> Result<(), Stop> {
+        self.name_calls(&mut reply.calls);
+        self.calls.clone_from(&reply.calls);
+        Ok(self.record(Entry::Assistant { reply, estimate })?)
+    }
+
     /// Gives each call an id that no other call of the conversation has.
-    pub(crate) fn name_calls(&self, calls: &mut [Call]) {
+    fn name_calls(&self, calls: &mut [Call]) {
         for index in 0..calls.len() {
             let mut number = self.history.step_count() as usize + index;
             while calls[index].id.is_empty()
@@ -35,11 +42,9 @@ impl Run<'_> {
 
     /// One step that no model chose.
     pub(crate) async fn perform(&mut self, said: Said, call: Call) -> Result<String, Stop> {
-        let mut calls = vec![call];
-        self.name_calls(&mut calls);
         self.window = self.task.budget.context * 2;
         self.record(Entry::User(said))?;
-        self.record(Entry::Assistant { reply: Reply { calls, ..Reply::default() }, estimate: 0 })?;
+        self.take_turn(Reply { calls: vec![call], ..Reply::default() }, 0)?;
         self.run_steps().await?;
         let output = self.history.newest_steps().iter().find_map(|step| step.output.clone()).unwrap_or_default().0;
         match output.failed {
@@ -60,8 +65,8 @@ impl Run<'_> {
                 let budget = count(self.task.budget.steps as usize, "step");
                 return Err(Stop(Outcome::OutOfBudget, format!("The task needs more than its budget of {budget}.")));
             }
-            let only_reads = |step: &&Step| self.tool(step).is_some_and(|tool| tool.only_reads(&step.call.arguments));
-            let readers = self.history.newest_steps()[next..].iter().take_while(only_reads).count();
+            let only_reads = |call: &&Call| self.tool(call).is_some_and(|tool| tool.only_reads(&call.arguments));
+            let readers = self.calls[next..].iter().take_while(only_reads).count();
             let batch = next..next + readers.clamp(1, left.min(MOST_AT_ONCE));
             next = batch.end;
             self.run_batch(batch).await?;
@@ -79,36 +84,36 @@ impl Run<'_> {
             self.task.events.send(Event::Call { step, name, arguments, subject: subject.unwrap_or_default() });
         }
         let context = Context { history: self.history, limit: self.output_limit() };
-        let outputs =
-            join_all(self.history.newest_steps()[batch.clone()].iter().map(|step| self.call(step, &context))).await;
-        for (index, output) in batch.zip(outputs) {
-            let step = self.history.newest_steps()[index].number;
-            let event =
-                Event::Output { step, text: output.cut(step, self.output_limit()).to_text(), failed: output.failed };
-            output.blocked.iter().for_each(|what| self.report.block(what));
+        let timed = async |call| {
+            let started = Instant::now();
+            (self.call(call, &context).await, started.elapsed())
+        };
+        let outputs = join_all(self.calls[batch.clone()].iter().map(timed)).await;
+        for (index, (output, time)) in batch.zip(outputs) {
             self.finish(index, output)?;
-            self.task.events.send(event);
+            let step = &self.history.newest_steps()[index];
+            let Some((output, limit)) = &step.output else { continue };
+            let (text, failed) = (output.cut(step.number, *limit).to_text(), output.failed);
+            output.blocked.iter().for_each(|what| self.report.block(what));
+            self.task.journal.book(&step.call.tool(), time, tokens(&text), failed)?;
+            self.task.events.send(Event::Output { step: step.number, text, failed });
         }
         Ok(())
     }
 
-    async fn call(&self, step: &Step, context: &Context<'_>) -> Output {
-        match self.tool(step) {
-            Some(tool) => tool.call(&step.call.arguments, context).await.unwrap_or_else(Output::from),
+    async fn call(&self, call: &Call, context: &Context<'_>) -> Output {
+        match self.tool(call) {
+            Some(tool) => tool.call(&call.arguments, context).await.unwrap_or_else(Output::from),
             None => {
                 let names: Vec<_> = self.specs.iter().map(|spec| spec.name.as_str()).collect();
-                ToolError::Failed(format!(
-                    "there is no tool `{}`. The tools are: {}.",
-                    step.call.name,
-                    names.join(", ")
-                ))
-                .into()
+                ToolError::Failed(format!("there is no tool `{}`. The tools are: {}.", call.name, names.join(", ")))
+                    .into()
             }
         }
     }
 
-    fn tool(&self, step: &Step) -> Option<&dyn Tool> {
-        self.specs.iter().position(|spec| spec.name == step.call.name).map(|index| &*self.task.tools[index])
+    fn tool(&self, call: &Call) -> Option<&dyn Tool> {
+        self.specs.iter().position(|spec| spec.name == call.name).map(|index| &*self.task.tools[index])
     }
 
     fn finish(&mut self, index: usize, output: Output) -> Result<(), Stop> {

@@ -39,8 +39,6 @@ pub trait Monitor: Send + Sync {
 /// A role: all that makes one use of the loop differ from another.
 #[derive(Clone, Copy)]
 pub struct Task<'a> {
-    /// The role's name in the ledger.
-    pub role: &'a str,
     pub model: &'a dyn Model,
     pub summarizer: &'a dyn Model,
     pub tools: &'a [Box<dyn Tool>],
@@ -56,6 +54,8 @@ pub(crate) struct Run<'a> {
     pub history: &'a mut History,
     pub steering: &'a mut mpsc::UnboundedReceiver<String>,
     pub specs: Vec<ToolSpec>,
+    /// The newest turn's calls as the model wrote them. The history has them masked.
+    pub calls: Vec<Call>,
     pub window: usize,
     pub report: Report,
 }
@@ -71,7 +71,8 @@ impl From<JournalError> for Stop {
 
 impl From<ModelError> for Stop {
     fn from(error: ModelError) -> Self {
-        Self(Outcome::Failed, error.to_string())
+        let is_capped = matches!(error, ModelError::OutOfBudget(_));
+        Self(if is_capped { Outcome::OutOfBudget } else { Outcome::Failed }, error.to_string())
     }
 }
 
@@ -94,14 +95,15 @@ impl Task<'_> {
         steering: &mut mpsc::UnboundedReceiver<String>,
     ) -> Report {
         let (cancel, specs) = (self.cancel, self.tools.iter().map(|tool| tool.spec()).collect());
-        let mut run = Run { task: self, history, steering, specs, window: 0, report: Report::new(Outcome::Done, None) };
+        let report = Report::new(Outcome::Done, None);
+        let mut run = Run { task: self, history, steering, specs, calls: Vec::new(), window: 0, report };
         let cancelled = || Err(Stop(Outcome::Cancelled, "Cancelled.".into()));
         let ended = cancel.run_until_cancelled(run.work(opening)).await.unwrap_or_else(cancelled);
         match run.close_open_steps().and(ended) {
             Ok(answer) => run.report.answer = answer,
             Err(Stop(outcome, reason)) => {
                 run.report.outcome = outcome;
-                if let Some(refused) = run.report.reason.replace(reason) {
+                if let Some(refused) = run.report.reason.replace(run.history.secrets.mask(&reason)) {
                     run.report.block(&refused);
                 }
             }
@@ -126,10 +128,9 @@ impl Run<'_> {
             while let Ok(text) = self.steering.try_recv() {
                 self.record(Entry::User(Said { text, steers: true, ..Said::default() }))?;
             }
-            let (mut reply, estimate) = self.ask().await?;
-            self.name_calls(&mut reply.calls);
-            let answer = reply.calls.is_empty().then(|| reply.text.trim().to_owned());
-            self.record(Entry::Assistant { reply, estimate })?;
+            let (reply, estimate) = self.ask().await?;
+            let answer = reply.calls.is_empty().then(|| self.history.secrets.mask_known(reply.text.trim()));
+            self.take_turn(reply, estimate)?;
             match answer {
                 Some(answer) if self.steering.is_empty() && self.accept(&answer, &mut may_challenge)? => {
                     return Ok(answer);
@@ -190,8 +191,9 @@ impl Run<'_> {
                 ));
             }
             events.send(Event::Waiting);
-            let trouble = match model.respond(&request, events).await {
-                Ok(reply) => match self.account(self.task.role, model, estimate, &reply)? {
+            let answered = model.respond(&request, &events.veiled(&self.history.secrets)).await;
+            let trouble = match answered {
+                Ok(reply) => match self.account(&reply) {
                     None => return Ok((reply, estimate)),
                     Some(cut) => {
                         if matches!(cut, Cut::Limit | Cut::MidCall) && retries == 0 {
@@ -218,23 +220,14 @@ impl Run<'_> {
         }
     }
 
-    /// Books a model call, and says if it was cut off.
-    pub(crate) fn account(
-        &mut self,
-        role: &str,
-        model: &dyn Model,
-        estimate: usize,
-        reply: &Reply,
-    ) -> Result<Option<Cut>, Stop> {
-        let usage = reply.cost(estimate);
-        self.report.usage += usage;
-        self.task.journal.spend(role, model.name(), usage)?;
-        Ok(reply.flaw())
+    /// Counts a model call, and says if it was cut off.
+    pub(crate) fn account(&mut self, reply: &Reply) -> Option<Cut> {
+        self.report.usage += reply.usage;
+        reply.flaw()
     }
 
     pub(crate) fn request(&self) -> Request<'_> {
-        let history = &*self.history;
-        Request { system: &history.system, orders: &history.orders, tools: &self.specs, messages: history.messages() }
+        self.history.request(&self.specs)
     }
 
     pub(crate) fn record(&mut self, entry: Entry) -> Result<(), JournalError> {

@@ -91,6 +91,27 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { ending })
 }
 
+/// `$12.30`, `$0.042`, `$0.0003`.
+pub fn money(dollars: f64) -> String {
+    let decimals = match dollars.abs() {
+        0.0 | 0.0995.. => 2,
+        0.00995.. => 3,
+        _ => 4,
+    };
+    format!("{}${:.decimals$}", if dollars < 0.0 { "-" } else { "" }, dollars.abs())
+}
+
+/// `45 s`, `30 min`, `2.5 h`.
+pub fn span(time: std::time::Duration) -> String {
+    match time.as_secs_f64() {
+        seconds @ ..0.9995 => format!("{:.0} ms", seconds * 1e3),
+        seconds @ ..9.95 => format!("{seconds:.1} s"),
+        seconds @ ..119.5 => format!("{seconds:.0} s"),
+        seconds @ ..7170.0 => format!("{:.0} min", seconds / 60.0),
+        seconds => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
 /// The first `most` items, and how many more there are.
 pub fn some_of(items: &[String], most: usize) -> String {
     let shown = items[..most.min(items.len())].join(", ");

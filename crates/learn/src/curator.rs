@@ -102,8 +102,8 @@ impl Session {
                 Err(why) => (String::new(), why, true),
             };
         evidence.distrust(&printed);
-        let (cite, printed) = (format!("probe:{}", evidence.probes.len() + 1), evidence.secrets.mask(&printed));
-        let source = Source::new(&cite, evidence.conversation.as_deref(), &evidence.secrets.mask(script), &printed);
+        let (cite, printed) = (format!("probe:{}", evidence.probes.len() + 1), evidence.censor.mask(&printed));
+        let source = Source::new(&cite, evidence.conversation.as_deref(), &evidence.censor.mask(script), &printed);
         evidence.probes.push(Source { failed, ..source });
         let footer = vec![format!("{cite}: {ending}; {} left", MOST_PROBES - evidence.probes.len())];
         Ok(Output { footer, failed, ..Output::text(transcript::ends(&printed, limit / 2)) })

@@ -8,10 +8,11 @@ use prentice_core::text::{count, head_and_tail, one_line, some_of};
 use prentice_store::search::words::{excerpt, terms};
 
 use crate::gate::{Draft, Grounds};
-use crate::hygiene::Secrets;
+use crate::hygiene::Censor;
 use crate::owner::{clauses_of, has_same_sense, is_faithful, is_for_once, is_lasting, own_words, substance};
 use crate::record::{Category, Origin, Source};
 use crate::{Result, refuse};
+use prentice_core::secrets::Secrets;
 
 /// How many words of a lemma may be the curator's own for it still to be what the user said.
 const MOST_ADDED: usize = 4;
@@ -22,7 +23,7 @@ pub(crate) struct Evidence {
     pub history: History,
     pub conversation: Option<String>,
     pub probes: Vec<Source>,
-    pub secrets: Secrets,
+    pub censor: Censor,
     /// The words of all that the curator was shown. Those that the owner did not type are untrusted.
     untrusted: HashSet<String>,
 }
@@ -39,7 +40,7 @@ impl Evidence {
             history: History::default(),
             conversation,
             probes: Vec::new(),
-            secrets: secrets.clone(),
+            censor: Censor::new(secrets),
             untrusted: HashSet::new(),
         };
         for said in history.items.iter().filter_map(Item::said) {
@@ -56,7 +57,7 @@ impl Evidence {
 
     pub fn distrust(&mut self, text: &str) {
         self.untrusted.extend(terms(text).into_iter().map(|(term, _)| term));
-        self.secrets.note_those_in(text);
+        self.censor.note_those_in(text);
     }
 
     /// All that the owner typed and did not paste, each with the name by which it is cited.
@@ -94,7 +95,7 @@ impl Evidence {
                         step.call.name
                     ));
                 }
-                let command = head_and_tail(&self.secrets.mask(&step.call.to_text()).into(), KEPT_TOKENS, cite);
+                let command = head_and_tail(&self.censor.mask(&step.call.to_text()).into(), KEPT_TOKENS, cite);
                 Ok(Source { failed: output.failed, ..make(cite, &command, &self.kept(&output.to_text(), lemma)) })
             }
             Some(("probe", number)) => match self.probes.get((number as usize).wrapping_sub(1)) {
@@ -108,7 +109,7 @@ impl Evidence {
 
     /// An output whole, or the part of it that bears on the lemma.
     pub fn kept(&self, output: &str, lemma: &str) -> String {
-        let masked = self.secrets.mask(output);
+        let masked = self.censor.mask(output);
         if prentice_core::text::tokens(&masked) <= KEPT_TOKENS { masked } else { excerpt(&masked, lemma, KEPT_TOKENS) }
     }
 
@@ -169,11 +170,11 @@ impl Evidence {
             draft.applies_to.clear();
             remarks.push("applies_to was dropped, as it has words from an output".into());
         }
-        if [&draft.lemma, &draft.applies_to].into_iter().chain(&draft.check).any(|text| self.secrets.are_in(text)) {
+        if [&draft.lemma, &draft.applies_to].into_iter().chain(&draft.check).any(|text| self.censor.finds_any(text)) {
             return refuse(crate::gate::HAS_SECRET);
         }
         for source in sources.iter_mut().filter(|source| source.kind() == "user") {
-            source.text = one_line(&self.secrets.mask(&source.text), KEPT_TOKENS);
+            source.text = one_line(&self.censor.mask(&source.text), KEPT_TOKENS);
         }
         Ok(Grounds { sources, origin, remarks })
     }

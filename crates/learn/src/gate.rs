@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::check::{AT_LEISURE, Verdict};
-use crate::hygiene::invisible;
+use crate::hygiene::{Censor, invisible};
 use crate::memory::Edit;
 use crate::reconcile::revised;
 use crate::record::{Category, Origin, Proposal, Record, Source, Status};
@@ -134,7 +134,7 @@ impl Memory {
                     "its {name} holds the invisible character U+{:04X}. Write it in plain text",
                     u32::from(unseen)
                 ));
-            } else if self.secrets.are_in(text) {
+            } else if Censor::new(&self.secrets).finds_any(text) {
                 return refuse(HAS_SECRET);
             }
         }

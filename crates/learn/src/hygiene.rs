@@ -1,82 +1,46 @@
 //! What no record may hold: secrets, and characters that a reader cannot see.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
-use std::sync::LazyLock;
 
 use icu_properties::CodePointSetData;
 use icu_properties::props::DefaultIgnorableCodePoint;
-use regex::Regex;
+use prentice_core::secrets::{Secrets, placeholders};
 
-/// Keys that are known by their form, and passwords in addresses and headers.
-const FORMS: &str = r"(?x-u)
-    -----BEGIN[\ A-Z]*PRIVATE\ KEY(?u:(?s:.*?)(?:-----END|$))
-  | \b(?: [sr]k[-_][\w-]{16,} | gh[pousr]_\w{20,} | github_pat_\w{20,} | glpat-[\w-]{20,} | xox[abprs]-[\w-]{10,}
-        | A[KS]IA[0-9A-Z]{16} | AIza[\w-]{30,} | (?:hf|npm|gsk)_[[:alnum:]]{30,} | eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]+
-        | \d{8,10}:[\w-]{35} )
-  | ://[\w.%-]*:(?<inner>[\w.%!*+-]{3,})@
-  | \bBearer\ (?<bearer>[\w.-]*\d[\w.-]{8,})";
-/// A value that something calls a secret: `API_KEY=…`, `the staging password is …`.
-const NAMED: &str = r#"(?x)
-    (?: (?<password>(?i-u:pass(?:word|wd|phrase|code)|\bpin\b)|비밀번호|암호|密码|パスワード) | (?i-u:secret|token|(?:api|access|private)[\ _-]?key)|토큰|密钥 )
-    (?: [A-Za-z_]*["']?\ ?[=:]\ * | (?:\ [^\ \n]+){0,4}?\ is:?\ | \ ?[는은是は：]\ ? )
-    ["'`]?(?<value>[!\#%&*+\-.0-9?@A-Z^_a-z][!\#$%&*+\-./0-9=?@A-Z^_a-z~]{3,})"#;
+/// Stricter than the masking of a task's outputs: memory has no use for anything that only looks random.
+pub(crate) struct Censor {
+    secrets: Secrets,
+    /// Of the values that were masked in the evidence, where they may also stand bare.
+    tags: BTreeSet<String>,
+}
 
-/// A lock file is full of checksums that look like keys, and are found by that look anyway.
-const MOST_NOTED: usize = 500;
-
-/// Knows the values of the keys that are set on this machine, whatever their form.
-#[derive(Default, Clone)]
-pub struct Secrets(BTreeSet<String>);
-
-impl Secrets {
-    pub fn new(values: impl IntoIterator<Item = String>) -> Self {
-        Self(values.into_iter().filter(|value| value.len() >= 8).collect())
+impl Censor {
+    pub fn new(secrets: &Secrets) -> Self {
+        Self { secrets: secrets.clone(), tags: BTreeSet::new() }
     }
 
-    /// Also knows those in `text`, even where they turn up later without their name.
-    pub(crate) fn note_those_in(&mut self, text: &str) {
-        let found = Self::default().find(text).into_iter().filter_map(|range| Some(text.get(range)?.to_owned()));
-        self.0.extend(Self::new(found).0.into_iter().take(MOST_NOTED.saturating_sub(self.0.len())));
+    pub fn note_those_in(&mut self, text: &str) {
+        self.tags.extend(placeholders(text).map(|(_, tag)| tag.into()));
     }
 
-    fn find(&self, text: &str) -> Vec<Range<usize>> {
-        static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
-            [FORMS, NAMED, "[A-Za-z0-9+/_-]{32,}"].map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
-        });
-        let [forms, named, long] = &*PATTERNS;
-        let known = self.0.iter().flat_map(|value| text.match_indices(value).map(|(at, value)| at..at + value.len()));
-        let formed = forms
-            .captures_iter(text)
-            .map(|found| found.name("inner").or(found.name("bearer")).unwrap_or(found.get_match()).range());
-        let named = named.captures_iter(text).filter_map(|found| {
-            let (value, is_password) = (found.name("value")?, found.name("password").is_some());
-            let bare = value.as_str().trim_end_matches(['.', '!', '?']);
-            let has = |kind: fn(&u8) -> bool| bare.as_bytes().iter().any(kind);
-            let is_name = prentice_core::text::paths(bare).next().is_some() || bare.starts_with('.');
-            let is_assigned = found.get_match().as_str().contains('=') && !bare.contains(['.', '_']) && bare.len() >= 8;
-            let is_odd = has(u8::is_ascii_digit) || bare.contains(['!', '@', '#', '%', '&', '*']);
-            let is_key =
-                bare.len() >= 8 && has(u8::is_ascii_alphabetic) && (is_odd || bare.len() >= 20 && !bare.contains('_'));
-            (!is_name && (is_key || (is_password && (is_odd || is_assigned))))
-                .then(|| value.start()..value.start() + bare.len())
-        });
-        let random = long.find_iter(text).filter(|found| is_random(found.as_str())).map(|found| found.range());
-        known.chain(formed).chain(named).chain(random).collect()
+    fn suspects<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let runs = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/_-".contains(c));
+        let words = text
+            .split(|c: char| !c.is_ascii_graphic() || "\"'`=:,;()".contains(c))
+            .map(|word| word.trim_end_matches('.'));
+        let was_masked =
+            |word: &&str| word.len() >= 8 && !self.tags.is_empty() && self.tags.contains(&self.secrets.tag(word));
+        runs.filter(|run| run.len() >= 32 && is_random(run)).chain(words.filter(was_masked))
     }
 
-    pub(crate) fn are_in(&self, text: &str) -> bool {
-        !self.find(text).is_empty()
+    pub fn finds_any(&self, text: &str) -> bool {
+        self.secrets.are_in(text) || self.suspects(text).next().is_some()
     }
 
-    pub(crate) fn mask(&self, text: &str) -> String {
-        let (mut ranges, mut masked, mut at) = (self.find(text), String::new(), 0);
-        ranges.sort_by_key(|range| range.start);
-        for range in ranges {
-            masked.extend(text.get(at..range.start).into_iter().flat_map(|before| [before, "[secret]"]));
-            at = at.max(range.end);
-        }
-        masked + text.split_at(at).1
+    pub fn mask(&self, text: &str) -> String {
+        let masked = self.secrets.mask(text);
+        BTreeSet::from_iter(self.suspects(&masked))
+            .iter()
+            .fold(masked.clone(), |text, value| text.replace(value, "[secret]"))
     }
 }
 
@@ -106,34 +70,19 @@ pub(crate) fn invisible(text: &str) -> Option<char> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-
     use super::*;
 
     #[test]
-    fn secrets_are_masked_and_talk_of_them_is_not() {
-        let mut secrets = Secrets::new(["plainwordsonly".into()]);
-        (0..100).for_each(|_| secrets.note_those_in("DB_TOKEN=a1b2c3d4e5"));
-        assert_eq!(secrets.0.len(), 2);
-        for (text, masked) in [
-            ("use sk-abcdefghij0123456789 there", "use [secret] there"),
-            ("The password for staging is hunter2.", "The password for staging is [secret]."),
-            ("PGPASSWORD=correcthorse psql", "PGPASSWORD=[secret] psql"),
-            ("postgres://app:s3cret@db/x", "postgres://app:[secret]@db/x"),
-            ("비밀번호는 1234야", "비밀번호는 [secret]야"),
-            ("plainwordsonly and a1b2c3d4e5", "[secret] and [secret]"),
-            ("wJalrXUtnF3MI/K7MDeNG/bPxRf1CYeXaMpLeKeY", "[secret]"),
-        ] {
-            assert_eq!(secrets.mask(text), masked);
-        }
-        for text in [
-            "MAX_TOKENS=5 and Bearer ${KEY}",
-            "The password is in .env; the token limit is 128000",
-            "The API key is OPENAI_API_KEY, and password = $DB_PASSWORD",
-            "commit 3f786850e387550fdab836ed7e6dc881de23001b in src/Main2/components/UserProfileSettings",
-        ] {
-            assert!(!secrets.are_in(text), "{}", secrets.mask(text));
-        }
+    fn what_is_random_or_was_masked_elsewhere_is_masked() {
+        let secrets = Secrets::default();
+        let mut censor = Censor::new(&secrets);
+        censor.note_those_in(&format!("[secret:{}]", secrets.tag("a1b2c3d4e5")));
+        assert_eq!(censor.mask("a1b2c3d4e5. wJalrXUtnF3MI/K7MDeNG/bPxRf1CYeXaMpLeKeY"), "[secret]. [secret]");
+        assert!(
+            !censor.finds_any(
+                "commit 3f786850e387550fdab836ed7e6dc881de23001b in src/Main2/components/UserProfileSettings"
+            )
+        );
     }
 
     #[test]
@@ -144,15 +93,5 @@ mod tests {
             assert!(invisible(text).is_some(), "{text:?}");
         }
         assert_eq!(invisible("👩\u{200d}💻 ❤\u{fe0f} می\u{200c}خواهم\r\n"), None);
-    }
-
-    proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
-
-        #[test]
-        fn a_known_secret_survives_no_masking(before in "(password=|token is |\\PC){0,9}", after in "\\PC{0,9}") {
-            let masked = Secrets::new(["zq9zq9zq9".into()]).mask(&format!("{before}zq9zq9zq9{after}"));
-            prop_assert!(!masked.contains("zq9zq9zq9"));
-        }
     }
 }

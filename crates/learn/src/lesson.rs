@@ -5,12 +5,12 @@ use std::sync::Arc;
 use prentice_core::CancellationToken;
 use prentice_core::history::{Ending, History, Item};
 use prentice_core::journal::{Entry, Journal, JournalError, Said};
-use prentice_core::model::{Model, Usage};
+use prentice_core::model::Model;
 use prentice_core::protocol::{Events, Outcome, Report};
 use prentice_core::task::{Budget, Opening, Task};
 use prentice_core::text::{paragraphs, quoted};
 use prentice_core::tool::Tool;
-use prentice_store::{Queued, Store};
+use prentice_store::Queued;
 use serde::{Deserialize, Serialize};
 
 use crate::check::{AT_LEISURE, Verdict};
@@ -170,17 +170,15 @@ impl Learned {
 }
 
 /// A role's own turns are not kept: what matters of them is copied into the records as provenance.
-struct LedgerOnly<'a>(&'a Store, &'a Queued);
+struct Unkept;
 
-impl Journal for LedgerOnly<'_> {
+impl Journal for Unkept {
     fn append(&self, _: &Entry) -> std::result::Result<(), JournalError> {
         Ok(())
     }
 
-    fn spend(&self, role: &str, model: &str, usage: Usage) -> std::result::Result<(), JournalError> {
-        // The conversation may have been deleted meanwhile.
-        let spend = |conversation| self.0.spend(conversation, role, model, usage);
-        Ok(spend(self.1.conversation.as_ref()).or_else(|_| spend(None))?)
+    fn book(&self, _: &str, _: std::time::Duration, _: usize, _: bool) -> std::result::Result<(), JournalError> {
+        Ok(())
     }
 }
 
@@ -211,8 +209,8 @@ impl School<'_> {
         }
         let limit = MOST_TOKENS_SHOWN.min(profile.window / 3);
         if lesson.distilled.is_none() && !items.is_empty() {
-            let trajectory = evidence.secrets.mask(&transcript::trajectory(items, limit));
-            let report = self.run(0, include_str!("prompts/distiller.md"), trajectory, &[], queued).await;
+            let trajectory = evidence.censor.mask(&transcript::trajectory(items, limit));
+            let report = self.run(0, include_str!("prompts/distiller.md"), trajectory, &[]).await;
             if report.outcome != Outcome::Done {
                 return Ok(Learned { setback: Some(report), ..Learned::default() });
             }
@@ -229,7 +227,7 @@ impl School<'_> {
             .filter(|record| record.origin == Origin::Observed)
             .for_each(|record| evidence.distrust(&record.lemma));
         let curator = Curator::new(memory.clone(), evidence, lesson.clone());
-        let report = self.run(1, include_str!("prompts/curator.md"), brief, &curator.tools(), queued).await;
+        let report = self.run(1, include_str!("prompts/curator.md"), brief, &curator.tools()).await;
         memory.prober.rest();
         if report.outcome == Outcome::Done {
             let seen = lesson.review.iter().map(|id| memory.lookup(id)).collect::<Result<Vec<_>>>()?;
@@ -244,23 +242,22 @@ impl School<'_> {
     }
 
     /// The one loop, as the role at this place in [`ROLES`].
-    async fn run(&self, role: usize, system: &str, text: String, tools: &[Box<dyn Tool>], queued: &Queued) -> Report {
+    async fn run(&self, role: usize, system: &str, text: String, tools: &[Box<dyn Tool>]) -> Report {
         let (model, events) = ([self.distiller, self.curator][role], &Events::channel().0);
         let budget =
             Budget { steps: if tools.is_empty() { 1 } else { MOST_STEPS }, tokens: Some(self.tokens), context: 30_000 };
-        let journal = &LedgerOnly(&self.memory.store, queued);
         let task = Task {
-            role: ROLES[role],
             model,
             summarizer: model,
             tools,
             monitor: None,
             budget,
-            journal,
+            journal: &Unkept,
             events,
             cancel: self.cancel,
         };
         let mut history = History::from_iter([Entry::Start { system: system.trim().into(), orders: String::new() }]);
+        history.secrets = self.memory.secrets.clone();
         let report = task
             .run(
                 Opening::Said(Said { text, ..Said::default() }),
@@ -331,6 +328,6 @@ impl School<'_> {
             ),
             &section("Related skills", if skills.is_empty() { "None." } else { &skills }),
         ]);
-        Ok((evidence.secrets.mask(&brief), checked.into_iter().map(|(record, _)| record).collect()))
+        Ok((evidence.censor.mask(&brief), checked.into_iter().map(|(record, _)| record).collect()))
     }
 }

@@ -10,7 +10,7 @@ mod curator;
 pub mod dictation;
 mod evidence;
 pub mod gate;
-pub mod hygiene;
+mod hygiene;
 pub mod lesson;
 pub mod log;
 pub mod markdown;

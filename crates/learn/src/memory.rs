@@ -7,9 +7,9 @@ use prentice_store::search::{Found, Kind, Query, Search};
 use prentice_store::{Store, Version, Write};
 
 use crate::check::Prober;
-use crate::hygiene::Secrets;
 use crate::record::{Category, Record, Status};
 use crate::{Result, refuse};
+use prentice_core::secrets::Secrets;
 
 /// The shelves of the records that ride in every conversation, and that of all else in use.
 pub(crate) const RULES: &str = "rules";
@@ -21,7 +21,7 @@ pub struct Memory {
     pub store: Store,
     pub search: Search,
     pub(crate) prober: Arc<dyn Prober>,
-    pub(crate) secrets: Secrets,
+    pub secrets: Secrets,
     pub(crate) workspace: PathBuf,
     pub(crate) skills_folder: PathBuf,
     /// The workspace, and the folders above it as far as its repository's root.

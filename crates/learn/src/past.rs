@@ -1,7 +1,6 @@
 //! Earlier conversations, as `recall` shows them.
 
-use prentice_core::journal::Journal;
-use prentice_core::model::{self, Request};
+use prentice_core::model::Request;
 use prentice_core::protocol::Events;
 use prentice_core::text::{one_line, quoted, tokens};
 use prentice_core::tool::{Context, ToolError, fail};
@@ -82,16 +81,8 @@ impl Recollection {
             around(&messages, at, MOST_TOKENS.min(window / 2)),
             hit.handle
         );
-        let request = Request {
-            system: include_str!("prompts/past.md"),
-            orders: "",
-            tools: &[],
-            messages: vec![model::Message::user(text)],
-        };
+        let request = Request::plain(include_str!("prompts/past.md"), self.memory.secrets.mask(&text));
         let reply = model.respond(&request, &quiet).await.map_err(|error| failed(error.to_string()))?;
-        self.conversation
-            .spend("summarizer", model.name(), reply.cost(request.tokens()))
-            .map_err(|error| failed(error.0))?;
         match reply.flaw() {
             Some(cut) => fail(failed(cut.to_string()).to_string()),
             None => Ok(Some(format!("{heading}\n{}", quoted(reply.text.trim())))),

@@ -54,7 +54,11 @@ impl Engine {
     }
 
     pub fn profile(&self) -> Profile {
-        Profile { window: self.transformer.window.min(LARGEST_WINDOW), small: self.dialect == Dialect::Shell }
+        Profile {
+            window: self.transformer.window.min(LARGEST_WINDOW),
+            small: self.dialect == Dialect::Shell,
+            price: Some(Default::default()),
+        }
     }
 
     pub fn respond(&mut self, request: &Request<'_>, events: &Events, cancel: &CancellationToken) -> Result<Reply> {
@@ -76,7 +80,12 @@ impl Engine {
             shape.as_ref().map_or((LONGEST_REPLY, 0.0), |shape| (shell::MOST_TOKENS, shape.temperature));
         let mut prose = Prose::new(self.dialect, events);
         let (tokens, mut reply) = self.write(scores, most.min(room), temperature, &fit, &mut prose, cancel)?;
-        reply.usage = Usage { input: prompt.len() as u64, cached: cached as u64, output: tokens.len() as u64 };
+        reply.usage = Usage {
+            input: prompt.len() as u64,
+            cached: cached as u64,
+            output: tokens.len() as u64,
+            ..Usage::default()
+        };
         self.dialect.read(&mut reply, request);
         prose.finish(&reply.text);
         let opens = matches!(request.messages.last(), Some(Message::User { .. }));

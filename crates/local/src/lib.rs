@@ -89,7 +89,7 @@ impl Model for Builtin {
         let (tools, messages) = (request.tools.to_vec(), request.messages.clone());
         off_thread(SUBJECT, move || {
             lock(&engine).respond(
-                &Request { system: &system, orders: &orders, tools: &tools, messages },
+                &Request { system: &system, orders: &orders, tools: &tools, messages, settled: 0 },
                 &events,
                 &cancel,
             )

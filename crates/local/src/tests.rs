@@ -153,7 +153,7 @@ fn a_ready_made_gguf_file_gives_the_same_tokens() {
 fn even_random_weights_write_only_well_formed_calls() {
     let folder = tempfile::tempdir().unwrap();
     let (mut engine, tools, events) = (checkpoint(folder.path()).0, tools(), Events::channel().0);
-    let request = Request { system: "", orders: "", tools: &tools, messages: Vec::new() };
+    let request = Request { tools: &tools, ..Request::default() };
     fastrand::seed(1);
     let mut whole = 0;
     for _ in 0..10 {
@@ -181,8 +181,13 @@ fn nothing_is_read_twice_and_turn_marks_in_a_result_stay_text() {
     let (mut engine, tools, events, cancel) =
         (checkpoint(folder.path()).0, tools(), Events::channel().0, CancellationToken::new());
     engine.transformer.window = 900;
-    let mut request =
-        Request { system: "Be good.", orders: "Private.", tools: &tools, messages: vec![Message::user("hi")] };
+    let mut request = Request {
+        system: "Be good.",
+        orders: "Private.",
+        tools: &tools,
+        messages: vec![Message::user("hi")],
+        settled: 0,
+    };
     let first = engine.respond(&request, &events, &cancel).unwrap();
     request.messages.extend([
         Message::Assistant(first.clone()),

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use prentice_core::embedder::{Embedded, Embedder, Purpose};
-use prentice_core::model::ModelError;
+use prentice_core::model::{ModelError, Price};
 use prentice_core::protocol::Events;
 use prentice_core::text::{count, head, tokens};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::providers::Endpoint;
-use crate::refusal::{Refusal, retry_after};
+use crate::Facts;
 use crate::remote::{Remote, Setback};
 
 /// For one request with its retries.
@@ -39,17 +38,13 @@ struct Item {
 }
 
 impl Embeddings {
-    pub fn new(provider: &str, model: &str, endpoint: Endpoint) -> Result<Self, ModelError> {
-        Ok(Self { remote: Remote::new(provider, model, endpoint)? })
+    pub fn new(remote: Remote) -> Self {
+        Self { remote }
     }
 
     async fn attempt(&self, input: &[&str]) -> Result<Answer, Setback> {
         let body = json!({ "model": self.remote.model, "input": input, "encoding_format": "float" });
-        let response = self.remote.post("embeddings", &body).send().await.map_err(Setback::Unreachable)?;
-        let (status, wait) = (response.status(), retry_after(response.headers()));
-        let body = response.text().await.map_err(Setback::Unreachable)?;
-        let answer = serde_json::from_str(&body).ok().filter(|_| status.is_success());
-        answer.ok_or_else(|| Setback::Refused(Refusal::new(status.as_u16(), &body, wait)))
+        self.remote.fetch(self.remote.post("embeddings", body.to_string())).await
     }
 
     async fn ask(&self, input: &[&str], events: &Events) -> Result<Answer, ModelError> {
@@ -72,6 +67,10 @@ impl Embeddings {
 impl Embedder for Embeddings {
     fn name(&self) -> &str {
         &self.remote.name
+    }
+
+    fn price(&self) -> Option<Price> {
+        self.remote.facts(Facts::default()).price
     }
 
     async fn embed(&self, texts: Vec<String>, _: Purpose, events: &Events) -> Result<Embedded, ModelError> {

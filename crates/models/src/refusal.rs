@@ -1,95 +1,150 @@
-//! What to do about a request that a server turned down.
+//! What a server means when it turns a request down. Each has its own statuses and words.
 
 use std::time::Duration;
 
-use prentice_core::dialect::Dialect;
 use prentice_core::text::one_line;
 use serde_json::Value;
-
-use crate::encode::Form;
 
 pub struct Refusal {
     pub status: u16,
     pub message: String,
-    /// The error object, or the whole body.
-    error: Value,
+    /// The status that an error in a stream stands for, and llama.cpp's window.
+    code: Option<u64>,
+    n_ctx: Option<u64>,
+    /// All that it says, in lower case.
+    words: String,
     pub retry_after: Option<Duration>,
 }
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Cause {
+    Key,
+    Model,
+    /// Money or a day's allowance has run out.
+    Quota,
+    /// It may pass.
+    Busy,
+    Request,
+}
+
+const OVERFLOW: [&str; 14] = [
+    "context length",
+    "context_length",
+    "context size",
+    "context_size",
+    "context window",
+    "context limit",
+    "prompt is too long",
+    "prompt too long",
+    "prompt exceeds",
+    "maximum model length",
+    "maximum prompt length",
+    "input token count",
+    "reduce the length of the messages",
+    "range of input length",
+];
+const QUOTA: [&str; 12] = [
+    "insufficient_quota",
+    "exceeded_current_quota",
+    "credit balance",
+    "credit_balance",
+    "insufficient balance",
+    "available credits",
+    "spend_limit",
+    "usage limit",
+    "arrearage",
+    "per day",
+    "perday",
+    "limit: 0",
+];
+const NO_MODEL: [&str; 7] = [
+    "model_not_found",
+    "model not found",
+    "model not exist",
+    "unknown model",
+    "invalid model",
+    "not a valid model",
+    "deploymentnotfound",
+];
 
 impl Refusal {
     pub fn new(status: u16, body: &str, retry_after: Option<Duration>) -> Self {
         let json: Value = serde_json::from_str(body).unwrap_or_default();
         let json = json.get(0).unwrap_or(&json);
-        let error = json.get("error").unwrap_or(json).clone();
+        let error = json.get("error").unwrap_or(json);
+        // OpenRouter passes on what the provider behind it said.
+        let inner = error["metadata"]["raw"].as_str().map(|raw| Self::new(status, raw, None).message);
         let message = error["message"].as_str().or(error.as_str()).or(error["detail"].as_str()).unwrap_or(body);
-        Self { status, message: one_line(message, 200), error, retry_after }
+        let message = inner.as_deref().unwrap_or(message);
+        let details = [&error["code"], &error["type"], &error["param"], &error["details"]].map(Value::to_string);
+        let words = format!("{} {}", one_line(message, 1000), details.join(" ")).to_lowercase();
+        let (code, n_ctx) = (error["code"].as_u64(), error["n_ctx"].as_u64());
+        Self {
+            status,
+            message: one_line(message, 200),
+            code,
+            n_ctx,
+            retry_after: retry_after.or(delay_in(&words)),
+            words,
+        }
     }
 
     /// An error that arrives inside a stream, after a 200.
-    pub fn in_stream(chunk: &Value) -> Self {
-        let status = chunk["error"]["code"].as_u64().and_then(|code| code.try_into().ok());
-        Self::new(status.unwrap_or(500), &chunk.to_string(), None)
+    pub fn in_stream(error: &Value) -> Self {
+        let refusal = Self::new(500, &error.to_string(), None);
+        let code = refusal.code.filter(|code| (400..600).contains(code)).map(|code| code as u16);
+        let kinds = [("rate_limit", 429), ("authentication", 401), ("invalid_", 400), ("_policy", 400)];
+        let kind = kinds.iter().find(|(word, _)| refusal.says(&[word])).map(|(_, status)| *status);
+        Self { status: code.or(kind).unwrap_or(500), ..refusal }
     }
 
-    fn says(&self, phrases: &[&str]) -> bool {
-        let text = format!("{} {} {}", self.message, self.error["code"], self.error["type"]).to_lowercase();
-        phrases.iter().any(|phrase| text.contains(phrase))
+    pub fn says(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.words.contains(phrase))
+    }
+
+    pub fn cause(&self) -> Cause {
+        match self.status {
+            // Qwen calls its limit for a minute a quota.
+            429 if self.says(&["allocated quota"]) => Cause::Busy,
+            402 => Cause::Quota,
+            400..500 if self.says(&QUOTA) => Cause::Quota,
+            401 | 403 => Cause::Key,
+            400 if self.says(&["valid api key", "incorrect api key", "api key not valid"]) => Cause::Key,
+            404 => Cause::Model,
+            400 if self.says(&NO_MODEL) => Cause::Model,
+            408 | 409 | 429 | 500 | 502.. => Cause::Busy,
+            _ => Cause::Request,
+        }
     }
 
     pub fn is_overflow(&self) -> bool {
-        let phrases = [
-            "context length",
-            "context_length",
-            "context size",
-            "context_size",
-            "context window",
-            "prompt is too long",
-            "maximum model length",
-        ];
-        self.status == 413 || (self.status != 429 && self.says(&phrases))
+        self.status == 413 || (self.status != 429 && (self.says(&OVERFLOW) || self.says(&["model token limit"])))
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = usize> {
+        let message = self.message.replace(", ", " ").replace(',', "");
+        Vec::from_iter(message.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()))
+            .into_iter()
     }
 
     /// The window that an overflow names: of the sizes in its message, the request's is the larger.
     pub fn window(&self) -> Option<usize> {
-        let message = self.message.replace(',', "");
-        let mut sizes = message
-            .split(|c: char| !c.is_ascii_digit())
-            .filter_map(|digits| digits.parse().ok())
-            .filter(|size| *size >= 1000);
-        let first_two = sizes.next().map(|first: usize| first.min(sizes.next().unwrap_or(first)));
-        self.error["n_ctx"].as_u64().map(|size| size as usize).or(first_two)
+        let sizes = Vec::from_iter(self.numbers().filter(|size| *size >= 1000));
+        let named = match self.says(&["context length is", "context limit"]) {
+            true if self.says(&[" + "]) => sizes.last(),
+            true => sizes.iter().find(|size| self.says(&[&format!("length is {size}")])).or(sizes.first()),
+            false => sizes.iter().take(2).min(),
+        };
+        self.n_ctx.map(|size| size as usize).or(named.copied())
     }
+}
 
-    pub fn is_transient(&self) -> bool {
-        matches!(self.status, 408 | 409 | 429 | 500..) && self.status != 501 && !self.says(&["insufficient_quota"])
-    }
-
-    /// A plainer form that the server may accept, and what to tell the user about it.
-    pub fn plainer(&self, form: Form) -> Option<(Form, Option<&'static str>)> {
-        let no_tools = [
-            "not support tools",
-            "support tool use",
-            "tools param requires",
-            "enable-auto-tool-choice",
-            "tools are not supported",
-        ];
-        if !matches!(self.status, 400 | 404 | 422 | 500) {
-            None
-        } else if form.dialect == Dialect::Native && self.says(&no_tools) {
-            Some((
-                Form { dialect: Dialect::Text, ..form },
-                Some("The server has no native tools, so calls are written as text."),
-            ))
-        } else if form.stream_options && self.says(&["stream_options"]) {
-            Some((Form { stream_options: false, ..form }, None))
-        } else if form.reasoning && self.says(&["reasoning_content"]) {
-            Some((Form { reasoning: false, ..form }, None))
-        } else if form.images && self.says(&["image", "multimodal", "vision"]) {
-            Some((Form { images: false, ..form }, Some("The model refused an image, so it goes on without images.")))
-        } else {
-            None
-        }
-    }
+/// Gemini and Groq write "retry in 58.8s" or "try again in 13m45.6s".
+fn delay_in(words: &str) -> Option<Duration> {
+    let rest = ["retry in ", "try again in "].iter().find_map(|lead| words.split_once(lead))?.1;
+    let parts = rest.split(' ').take_while(|part| part.starts_with(|c: char| c.is_ascii_digit()));
+    let delay: jiff::SignedDuration = parts.collect::<String>().trim_end_matches(['.', ',']).parse().ok()?;
+    delay.try_into().ok()
 }
 
 /// `Retry-After` is seconds or a date. OpenAI also sends `Retry-After-Ms`.
@@ -118,6 +173,38 @@ mod tests {
         ] {
             let refusal = Refusal::new(400, body, None);
             assert_eq!((refusal.is_overflow(), refusal.window()), (true, Some(8192)), "{body}");
+        }
+    }
+
+    #[test]
+    fn a_cause_is_told_whatever_its_status() {
+        for (status, body, cause, wait) in [
+            (400, r#"[{"error":{"message":"Please pass a valid API key"}}]"#, Cause::Key, None),
+            (400, r#"{"error":"Incorrect API key provided"}"#, Cause::Key, None),
+            (400, r#"{"error":{"message":"Your credit balance is too low"}}"#, Cause::Quota, None),
+            (429, r#"{"error":{"message":"You exceeded your quota","code":"insufficient_quota"}}"#, Cause::Quota, None),
+            (
+                429,
+                r#"{"error":{"message":"You exceeded your current quota. Please retry in 58.5s."}}"#,
+                Cause::Busy,
+                Some(58),
+            ),
+            (
+                429,
+                r#"{"error":{"message":"Limit on tokens per day. Please try again in 6m 11.52s. More"}}"#,
+                Cause::Quota,
+                Some(371),
+            ),
+            (400, r#"{"error":{"message":"x/y is not a valid model ID"}}"#, Cause::Model, None),
+            (
+                400,
+                r#"{"error":{"message":"Provider error","metadata":{"raw":"{\"error\":\"unknown model\"}"}}}"#,
+                Cause::Model,
+                None,
+            ),
+        ] {
+            let refusal = Refusal::new(status, body, None);
+            assert_eq!((refusal.cause(), refusal.retry_after.map(|wait| wait.as_secs())), (cause, wait), "{body}");
         }
     }
 }

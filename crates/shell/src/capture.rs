@@ -1,10 +1,11 @@
-//! Collecting output of any length in bounded memory.
+//! Collecting output of any length in bounded memory, with its secrets masked before any of it is kept.
 
 use std::collections::VecDeque;
 use std::io::{self, Write};
 use std::path::PathBuf;
 
 use encoding_rs::{Encoding, UTF_8};
+use prentice_core::secrets::{Secrets, Sieve};
 use prentice_core::tool::{Captured, Spill};
 use tempfile::NamedTempFile;
 
@@ -15,6 +16,7 @@ const MOST_KEPT: u64 = 64 << 20;
 const TAIL: usize = 256 << 10;
 
 pub struct Capture {
+    sieve: Sieve,
     folder: PathBuf,
     encoding: &'static Encoding,
     head: Vec<u8>,
@@ -29,16 +31,21 @@ pub struct Capture {
 
 impl Capture {
     /// Long output goes to a file in `folder`.
-    pub fn new(folder: PathBuf) -> Self {
-        Self::encoded(folder, UTF_8)
+    pub fn new(folder: PathBuf, secrets: &Secrets) -> Self {
+        Self::encoded(folder, secrets.sieve(), UTF_8)
     }
 
-    pub(crate) fn encoded(folder: PathBuf, encoding: &'static Encoding) -> Self {
+    pub(crate) fn encoded(folder: PathBuf, sieve: Sieve, encoding: &'static Encoding) -> Self {
         let (head, tail, file) = Default::default();
-        Self { folder, encoding, head, tail, file, total: 0, kept: 0, newlines: 0, broken: false }
+        Self { sieve, folder, encoding, head, tail, file, total: 0, kept: 0, newlines: 0, broken: false }
     }
 
     pub fn push(&mut self, bytes: &[u8]) {
+        let masked = self.sieve.push(bytes);
+        self.collect(&masked);
+    }
+
+    fn collect(&mut self, bytes: &[u8]) {
         let (head, rest) = bytes.split_at(bytes.len().min(2 * END - self.head.len()));
         self.head.extend(head);
         self.total += bytes.len() as u64;
@@ -69,10 +76,12 @@ impl Capture {
 
     /// All that came since the last call. Unless this is the `last`, half a character waits for its rest.
     pub fn take(&mut self, last: bool) -> Captured {
-        let mut taken = std::mem::replace(self, Self::encoded(self.folder.clone(), self.encoding));
+        let mut sieve = std::mem::take(&mut self.sieve);
+        self.collect(&sieve.flush(last));
+        let mut taken = std::mem::replace(self, Self::encoded(self.folder.clone(), sieve, self.encoding));
         if taken.tail.is_empty() {
             let unfinished = taken.head.utf8_chunks().last().filter(|_| !last).map_or(0, |chunk| chunk.invalid().len());
-            self.push(&taken.head.split_off(taken.head.len() - unfinished));
+            self.collect(&taken.head.split_off(taken.head.len() - unfinished));
             return self.decode(&taken.head).into();
         }
         let tail = Vec::from(std::mem::take(&mut taken.tail));
@@ -121,7 +130,7 @@ mod tests {
 
     #[test]
     fn half_a_character_waits_for_its_rest() {
-        let mut capture = Capture::new(PathBuf::new());
+        let mut capture = Capture::new(PathBuf::new(), &Secrets::default());
         capture.push(&"a한".as_bytes()[..2]);
         assert_eq!(capture.take(false).text, "a");
         capture.push(&"a한".as_bytes()[2..]);
@@ -136,7 +145,7 @@ mod tests {
         fn nothing_is_lost_however_it_arrives(lines in 0..60_000usize, size in 100..100_000usize) {
             let folder = tempfile::tempdir().unwrap();
             let text: String = (0..lines).map(|n| format!("한{n}\n")).collect();
-            let mut capture = Capture::new(folder.path().into());
+            let mut capture = Capture::new(folder.path().into(), &Secrets::default());
             text.as_bytes().chunks(size).for_each(|chunk| capture.push(chunk));
             let captured = capture.take(true);
             match captured.spill {

@@ -103,7 +103,8 @@ impl Shell {
         attached.push(SendAncillaryMessage::ScmRights(&descriptors));
         rustix::net::sendmsg(&self.control, &[IoSlice::new(b".")], &mut attached, SendFlags::empty())?;
         drop((their_socket, their_output));
-        let capture = Capture::encoded(self.setup.outputs.clone(), variables::encoding(&variables));
+        let capture =
+            Capture::encoded(self.setup.outputs.clone(), self.setup.secrets.sieve(), variables::encoding(&variables));
         wire::send(&socket, &Order { argv, input, variables, policy })?;
         Process::new(socket, output, capture)
     }

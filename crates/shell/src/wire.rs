@@ -23,6 +23,9 @@ pub struct Setup {
     pub outputs: PathBuf,
     /// A file that is touched once every command has ended.
     pub stamp: PathBuf,
+    /// What is masked in their output. The warden never has it.
+    #[serde(skip)]
+    pub secrets: prentice_core::secrets::Secrets,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,10 +3,10 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use prentice_core::history::History;
 use prentice_core::journal::{Entry, Journal, JournalError};
-use prentice_core::model::Usage;
 use rusqlite::{OptionalExtension, params};
 use serde::Serialize;
 
@@ -41,29 +41,6 @@ impl Store {
         Ok(key.map(|key| Conversation { id: id.into(), key, store: self.clone() }))
     }
 
-    /// Adds a model call to the ledger.
-    pub fn spend(
-        &self,
-        conversation: Option<&Conversation>,
-        role: &str,
-        model: &str,
-        usage: Usage,
-    ) -> Result<(), StoreError> {
-        let [input, cached, output] = [usage.input, usage.cached, usage.output].map(|tokens| tokens as i64);
-        let insert = "INSERT INTO ledger (conversation, role, model, input, cached, output) VALUES (?, ?, ?, ?, ?, ?)";
-        self.with(|db| {
-            db.prepare_cached(insert)?.execute(params![
-                conversation.map(|found| found.key),
-                role,
-                model,
-                input,
-                cached,
-                output
-            ])
-        })
-        .map(drop)
-    }
-
     /// Those of one workspace or of all, newest first. Imported ones have the empty path for a workspace.
     pub fn conversations(&self, workspace: Option<&Path>, limit: u32) -> Result<Vec<Summary>, StoreError> {
         let filter = if workspace.is_some() { "workspace = ?" } else { "? IS NULL" };
@@ -92,9 +69,19 @@ impl Conversation {
         self.store.with(|db| db.query_one("SELECT workspace FROM conversations WHERE key = ?", [self.key], path))
     }
 
+    /// The model that the user has chosen for it, after choosing this one.
+    pub fn choose_model(&self, model: Option<&str>) -> Result<Option<String>, StoreError> {
+        self.store.with(|db| {
+            model
+                .map(|model| db.execute("UPDATE conversations SET model = ? WHERE key = ?", params![model, self.key]))
+                .transpose()?;
+            db.query_one("SELECT model FROM conversations WHERE key = ?", [self.key], |row| row.get(0))
+        })
+    }
+
     /// The one that last answered in it.
     pub fn last_model(&self) -> Result<Option<String>, StoreError> {
-        let select = "SELECT model FROM ledger WHERE conversation = ? AND role = 'solver' ORDER BY rowid DESC LIMIT 1";
+        let select = "SELECT model FROM ledger WHERE conversation = ? AND role IN ('solver', 'quick') ORDER BY rowid DESC LIMIT 1";
         self.store.with(|db| db.query_one(select, [self.key], |row| row.get(0)).optional())
     }
 
@@ -126,7 +113,7 @@ impl Journal for Conversation {
         Ok(())
     }
 
-    fn spend(&self, role: &str, model: &str, usage: Usage) -> Result<(), JournalError> {
-        Ok(self.store.spend(Some(self), role, model, usage)?)
+    fn book(&self, tool: &str, time: Duration, tokens: usize, failed: bool) -> Result<(), JournalError> {
+        Ok(self.store.book(tool, time, tokens, failed)?)
     }
 }

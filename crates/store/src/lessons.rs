@@ -38,12 +38,6 @@ impl Store {
         self.with(|db| db.execute("DELETE FROM lessons WHERE key = ?", [queued.key]).map(drop))
     }
 
-    /// The tokens that `roles` have used in the last 24 hours.
-    pub fn spent_today(&self, roles: [&str; 2]) -> Result<u64, StoreError> {
-        let select = "SELECT total(input + output) FROM ledger WHERE time > unixepoch() - 86400 AND role IN (?, ?)";
-        self.with(|db| db.query_one(select, roles, |row| row.get::<_, f64>(0))).map(|sum| sum as u64)
-    }
-
     pub fn add_news(&self, text: &str) -> Result<(), StoreError> {
         self.with(|db| db.execute("INSERT OR IGNORE INTO news VALUES (?)", [text]).map(drop))
     }

@@ -7,6 +7,7 @@ mod blobs;
 mod conversation;
 mod erase;
 mod grants;
+mod ledger;
 mod lessons;
 mod messages;
 mod records;
@@ -18,6 +19,7 @@ use std::sync::{Arc, Mutex};
 
 pub use conversation::{Conversation, Summary};
 pub use erase::Erasure;
+pub use ledger::{By, Spend, ToolTotal, Total};
 pub use lessons::Queued;
 pub use messages::{Chat, Message};
 use prentice_core::lock;
@@ -29,6 +31,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/1-journal.sql"),
     include_str!("migrations/2-memory.sql"),
     include_str!("migrations/3-skills.sql"),
+    include_str!("migrations/4-ledger.sql"),
 ];
 
 #[derive(Debug, thiserror::Error)]
@@ -56,6 +59,11 @@ impl Store {
 
     pub fn check(&self) -> Result<(), StoreError> {
         self.with(sqlite::check)
+    }
+
+    /// Random bytes that are this store's own.
+    pub fn salt(&self) -> Result<Vec<u8>, StoreError> {
+        self.with(|db| db.query_one("SELECT bytes FROM salt", [], |row| row.get(0)))
     }
 
     /// At the first sign of damage the connection is closed for good, so nothing more is written.

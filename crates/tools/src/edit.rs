@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use prentice_core::environment::Environment;
+use prentice_core::secrets::Secrets;
 use prentice_core::text::{decode, head, some_of};
 use prentice_core::tool::{Context, Output, Tool, ToolError, ToolSpec};
 use serde::Deserialize;
@@ -22,7 +23,7 @@ impl Tool for FilePatch {
         spec("file_patch")
     }
 
-    async fn call(&self, arguments: &str, _: &Context<'_>) -> Result<Output, ToolError> {
+    async fn call(&self, arguments: &str, context: &Context<'_>) -> Result<Output, ToolError> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Arguments {
@@ -31,11 +32,13 @@ impl Tool for FilePatch {
             new: String,
         }
         let Arguments { path, old, new } = parse(arguments)?;
-        self.0
-            .write(&path, &|bytes| {
-                bytes.map_or_else(|| fail(format!("{path} does not exist")), |bytes| patch(bytes, &old, &new))
-            })
-            .await
+        let secrets = &context.history.secrets;
+        let edit = |bytes: Option<&[u8]>| {
+            let Some(bytes) = bytes else { return fail(format!("{path} does not exist")) };
+            let [old, new] = [&old, &new].map(|text| secrets.reveal(text, bytes).map_err(ToolError::Failed));
+            patch(bytes, &old?, &new?, secrets)
+        };
+        self.0.write(&path, &edit).await
     }
 }
 
@@ -47,7 +50,7 @@ impl Tool for FileWrite {
         spec("file_write")
     }
 
-    async fn call(&self, arguments: &str, _: &Context<'_>) -> Result<Output, ToolError> {
+    async fn call(&self, arguments: &str, context: &Context<'_>) -> Result<Output, ToolError> {
         #[derive(Deserialize)]
         #[serde(deny_unknown_fields)]
         struct Arguments {
@@ -56,10 +59,14 @@ impl Tool for FileWrite {
             append: Option<bool>,
         }
         let Arguments { path, content, append } = parse(arguments)?;
-        let edit = |bytes: Option<&[u8]>| match bytes.filter(|_| append == Some(true)) {
-            Some(bytes) if !can_take(bytes, &content) => fail(NOT_UTF8),
-            Some(bytes) => Ok([bytes, content.as_bytes()].concat()),
-            None => Ok(content.clone().into()),
+        let edit = |bytes: Option<&[u8]>| {
+            let content =
+                context.history.secrets.reveal(&content, bytes.unwrap_or_default()).map_err(ToolError::Failed)?;
+            match bytes.filter(|_| append == Some(true)) {
+                Some(bytes) if !can_take(bytes, &content) => fail(NOT_UTF8),
+                Some(bytes) => Ok([bytes, content.as_bytes()].concat()),
+                None => Ok(content.into()),
+            }
         };
         self.0.write(&path, &edit).await
     }
@@ -70,14 +77,14 @@ fn can_take(bytes: &[u8], text: &str) -> bool {
     str::from_utf8(bytes).is_ok() || (text.is_ascii() && !bytes.contains(&0))
 }
 
-fn patch(bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, ToolError> {
+fn patch(bytes: &[u8], old: &str, new: &str, secrets: &Secrets) -> Result<Vec<u8>, ToolError> {
     if old.is_empty() {
         return fail("old is empty. Quote the text to replace, or use file_write");
     } else if !can_take(bytes, old) || !can_take(bytes, new) {
         return fail(NOT_UTF8);
     }
     let found = find(bytes, old);
-    let [range] = found.as_slice() else { return fail(explain(bytes, old, &found)) };
+    let [range] = found.as_slice() else { return fail(explain(bytes, old, &found, secrets)) };
     // In a legacy encoding, the second byte of a character can look like ASCII.
     if str::from_utf8(bytes).is_err()
         && bytes[..range.start].last().is_some_and(|byte| !byte.is_ascii())
@@ -120,7 +127,7 @@ fn find(bytes: &[u8], old: &str) -> Vec<Range<usize>> {
     starts.take(100).map(|at| original(at)..original(at + old.len())).collect()
 }
 
-fn explain(bytes: &[u8], old: &str, found: &[Range<usize>]) -> String {
+fn explain(bytes: &[u8], old: &str, found: &[Range<usize>], secrets: &Secrets) -> String {
     if !found.is_empty() {
         let lines: Vec<_> = found
             .iter()
@@ -138,7 +145,7 @@ fn explain(bytes: &[u8], old: &str, found: &[Range<usize>]) -> String {
             Some((index, line)) => format!(
                 "Line {} is alike but for spaces or case: {:?}. Quote from there exactly",
                 index + 1,
-                head(line, 40)
+                head(&secrets.mask(line), 40)
             ),
             None => "Read the file and quote it exactly".into(),
         };
@@ -150,6 +157,10 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+
+    fn patch(bytes: &[u8], old: &str, new: &str) -> Result<Vec<u8>, ToolError> {
+        super::patch(bytes, old, new, &Secrets::default())
+    }
 
     #[test]
     fn a_legacy_encoding_round_trips_or_is_refused() {

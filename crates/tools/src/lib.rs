@@ -34,8 +34,14 @@ pub fn solver(environment: Arc<dyn Environment>, user: Arc<dyn User>, library: A
     ]
 }
 
+static SPECS: LazyLock<Vec<ToolSpec>> =
+    LazyLock::new(|| serde_json::from_str(include_str!("specs.json")).expect("specs.json is valid"));
+
+/// Those of [`solver`]'s tools. The abilities come after them in the file.
+pub fn solver_specs() -> &'static [ToolSpec] {
+    SPECS.split_inclusive(|spec| spec.name == "use").next().unwrap_or_default()
+}
+
 fn spec(name: &str) -> ToolSpec {
-    static SPECS: LazyLock<Vec<ToolSpec>> =
-        LazyLock::new(|| serde_json::from_str(include_str!("specs.json")).expect("specs.json is valid"));
     SPECS.iter().find(|spec| spec.name == name).expect("every tool is in specs.json").clone()
 }

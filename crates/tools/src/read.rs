@@ -41,13 +41,13 @@ impl Tool for FileRead {
         let wanted = Wanted { start, offset, count };
         match self.0.open(&path).await? {
             Opened::Folder(names) => page(names.join("\n").as_bytes(), &wanted, context.limit),
-            Opened::File(file) => read(BufReader::new(file), &wanted, context.limit),
+            Opened::File(file) => read(BufReader::new(file), &wanted, context),
         }
         .map_err(|error| ToolError::Failed(format!("cannot read {path}: {error}")))
     }
 }
 
-fn read(mut file: impl BufRead, wanted: &Wanted, limit: usize) -> io::Result<Output> {
+fn read(mut file: impl BufRead, wanted: &Wanted, context: &Context<'_>) -> io::Result<Output> {
     let kind = match file.fill_buf()? {
         [0x89, b'P', b'N', b'G', ..] => "png",
         [0xff, 0xd8, 0xff, ..] => "jpeg",
@@ -60,7 +60,8 @@ fn read(mut file: impl BufRead, wanted: &Wanted, limit: usize) -> io::Result<Out
                     "it is not text or a PNG, JPEG, GIF or WebP image; look into it with code_run",
                 ));
             }
-            return page(text, wanted, limit);
+            // A page may begin or end inside a secret, so the file is masked first.
+            return page(context.history.secrets.reader(text), wanted, context.limit);
         }
     };
     let mut bytes = Vec::new();

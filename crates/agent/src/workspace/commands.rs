@@ -7,6 +7,7 @@ use prentice_core::environment::{Access, Mode, Script};
 use prentice_core::lock;
 use prentice_core::text::{count, one_line};
 use prentice_core::tool::{Output, ToolError};
+use prentice_shell::variables::Variables;
 use prentice_shell::{Ended, Process, Protection, Shell, variables};
 
 use super::Workspace;
@@ -52,7 +53,7 @@ impl Workspace {
 
     pub(super) async fn run_script(&self, script: Script) -> Result<Output, ToolError> {
         let mut wanted: Vec<_> = script.access.iter().map(|access| self.places.pin(access)).collect();
-        let mut reason = script.source.clone();
+        let (mut reason, secrets) = (script.source.clone(), self.secrets_for(&script)?);
         if self.mode == Mode::Full || wanted.contains(&Access::Full) {
             wanted = vec![Access::Full];
         } else if self.protection()?.means.is_empty() {
@@ -60,6 +61,8 @@ impl Workspace {
                 (vec![Access::Full], format!("{reason}\n(This machine has no sandbox; `prentice doctor` says why.)"));
         }
         let bare = wanted == [Access::Full];
+        wanted.retain(|access| !matches!(access, Access::Secret(_)));
+        wanted.extend(script.access.iter().filter(|access| matches!(access, Access::Secret(_))).cloned());
         let may_write = |access: &Access| matches!(access, Access::Write(_) | Access::Full);
         let writes_elsewhere = wanted.iter().chain(&self.grants.held()).any(may_write);
         let tracked = !script.only_reads && (self.mode != Mode::ReadOnly || writes_elsewhere);
@@ -78,15 +81,49 @@ impl Workspace {
                 variables::make_cache(&self.places.cache(), &self.places.user_home).map_err(failed)?;
                 variables::use_cache(&mut variables, &self.places.cache(), &self.places.user_home);
             }
+            variables.extend(secrets.clone());
             let process =
                 self.with_shell(bare, |shell| shell.spawn(script.language, &script.source, variables, policy))?;
             self.follow(&script, process, is_too_large).await
         };
         let mut output = ran.await.unwrap_or_else(Output::from);
+        let is_lacking = |name: &String| {
+            !secrets.contains_key(name)
+                && ["$", "${"].iter().any(|lead| script.source.contains(&format!("{lead}{name}")))
+        };
+        let lacking = self
+            .setup
+            .secrets
+            .named_in(&script.source)
+            .into_iter()
+            .filter(|name| is_lacking(name) && !self.variables.contains(name));
+        output.footer.extend(lacking.map(|name| format!("${name} was not set; access secret:{name} asks for it")));
         if tracked {
             self.end_step(&mut output, !writes_elsewhere).await?;
         }
         Ok(output)
+    }
+
+    /// Those that it asks for, and those that the task was allowed. A lasting grant reaches only a script that names
+    /// the secret, so that a package's install script does not get it.
+    fn secrets_for(&self, script: &Script) -> Result<Variables, ToolError> {
+        let secrets = &self.setup.secrets;
+        let named = secrets
+            .named_in(&script.source)
+            .into_iter()
+            .map(Access::Secret)
+            .filter(|access| self.grants.held().contains(access));
+        let mut given = Variables::from_iter(secrets.variables(&script.source).map_err(ToolError::Failed)?);
+        for access in script.access.iter().chain(&self.grants.allowed).cloned().chain(named) {
+            let Access::Secret(name) = access else { continue };
+            let unknown = || {
+                ToolError::Failed(format!(
+                    "there is no secret {name}. The user can store it with `prentice secrets set {name}`"
+                ))
+            };
+            given.insert(name.clone(), secrets.value(&name).ok_or_else(unknown)?);
+        }
+        Ok(given)
     }
 
     async fn follow(&self, script: &Script, mut process: Process, is_too_large: bool) -> Result<Output, ToolError> {

@@ -1,6 +1,6 @@
 //! The file tools' access, under the same policy as commands.
 
-use std::io::{ErrorKind, Read};
+use std::io::{BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use prentice_core::environment::{Access, Edit, Opened};
@@ -22,7 +22,12 @@ impl Workspace {
     /// For the runtime's own looks, which never ask for a grant.
     pub fn peek(&self, path: &Path) -> Option<Opened> {
         let real = self.places.locate(path);
-        self.policy(false, &[]).permits(&Access::Read(real.clone())).then(|| files::open(&real).ok())?
+        Some(
+            match self.policy(false, &[]).permits(&Access::Read(real.clone())).then(|| files::open(&real).ok())?? {
+                Opened::File(file) => Opened::File(Box::new(self.setup.secrets.reader(BufReader::new(file)))),
+                folder => folder,
+            },
+        )
     }
 
     pub(super) async fn open_file(&self, path: &str) -> Result<Opened, ToolError> {

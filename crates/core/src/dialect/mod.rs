@@ -8,7 +8,7 @@ use crate::model::{Message, Reply, Request};
 use crate::protocol::{Event, Events};
 use crate::text::paragraphs;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Dialect {
     /// The server has tools of its own. Calls that come back as text are still understood.
@@ -32,7 +32,7 @@ pub enum Fit {
 }
 
 /// A message of a plain chat.
-#[derive(Debug, Clone, PartialEq, serde::Serialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Plain {
     pub role: &'static str,
     pub content: String,

@@ -143,7 +143,7 @@ mod tests {
         let parameters = json!({ "properties": { "path": { "type": "string" }, "start": { "type": "integer" } } });
         let tools = [ToolSpec { name: "read".into(), description: String::new(), parameters }];
         let mut reply = Reply { text: text.into(), ..Reply::default() };
-        extract(&mut reply, &Request { system: "", orders: "", tools: &tools, messages });
+        extract(&mut reply, &Request { tools: &tools, messages, ..Request::default() });
         reply
     }
 

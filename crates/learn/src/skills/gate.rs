@@ -210,7 +210,7 @@ impl Gate<'_> {
     fn inspect(&self, bundle: &Bundle) -> Result<()> {
         if bundle.0.values().map(|file| file.bytes.len()).sum::<usize>() > MOST_BYTES {
             return refuse(format!("a learned skill can have {MOST_BYTES} bytes"));
-        } else if bundle.0.values().any(|file| self.evidence.secrets.are_in(&file.text())) {
+        } else if bundle.0.values().any(|file| self.evidence.censor.finds_any(&file.text())) {
             return refuse(HAS_SECRET);
         }
         let (workspace, mut scripts) =

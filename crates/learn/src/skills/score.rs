@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use prentice_core::history::{Item, Step};
-use prentice_store::Conversation;
+use prentice_store::{Conversation, Use};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -32,6 +32,11 @@ pub struct Standing {
     pub tokens_saved: i64,
 }
 
+/// A use that failed can only have cost more. `None` for a skill that was not learned.
+fn saved(skill: &Skill, one: &Use) -> Option<i64> {
+    (skill.cost > 0).then(|| (skill.cost as i64 - one.tokens).min(if one.is_good { i64::MAX } else { 0 }))
+}
+
 fn arguments(step: &Step) -> Value {
     serde_json::from_str(&step.call.arguments).unwrap_or_default()
 }
@@ -54,9 +59,6 @@ impl Skills<'_> {
     pub fn standing(&self, skill: &Skill) -> Result<Standing> {
         let uses = self.0.store.uses(&skill.id())?;
         let touched = uses.first().map(|last| last.time).max(skill.version.map(|(_, time)| time));
-        let saved = uses.iter().filter(|_| skill.cost > 0).map(|one| {
-            if one.is_good { skill.cost as i64 - one.tokens } else { (skill.cost as i64 - one.tokens).min(0) }
-        });
         Ok(Standing {
             name: skill.name.clone(),
             description: skill.description.clone(),
@@ -67,9 +69,25 @@ impl Skills<'_> {
             is_archived: touched
                 .is_some_and(|time| Timestamp::now().as_second() - time.as_second() > ARCHIVED_AFTER_DAYS * 86_400),
             successes: uses.iter().filter(|one| one.is_good).count(),
-            tokens_saved: saved.sum(),
+            tokens_saved: uses.iter().filter_map(|one| saved(skill, one)).sum(),
             uses: uses.len(),
         })
+    }
+
+    /// How often learned skills were used since then, and the tokens that this saved.
+    pub fn savings(&self, since: Timestamp) -> Result<(usize, i64)> {
+        let mut all = Vec::new();
+        for skill in self.all()?.iter().filter(|skill| skill.cost > 0) {
+            all.extend(
+                self.0
+                    .store
+                    .uses(&skill.id())?
+                    .iter()
+                    .filter(|one| one.time >= since)
+                    .filter_map(|one| saved(skill, one)),
+            );
+        }
+        Ok((all.len(), all.iter().sum()))
     }
 
     /// Books the skills that a task ran or read, and gives each with whether it served. A script is judged by its last

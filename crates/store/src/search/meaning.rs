@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use prentice_core::embedder::{Embedder, Purpose};
-use prentice_core::model::Usage;
 use prentice_core::text::head;
 use rusqlite::{OptionalExtension, params};
 
@@ -81,7 +80,6 @@ impl Search {
     ) -> Result<Vec<Vec<i8>>, StoreError> {
         let embedded =
             embedder.embed(texts, purpose, &self.events).await.map_err(|error| StoreError(error.to_string()))?;
-        self.store.spend(None, "embedder", embedder.name(), Usage { input: embedded.tokens, ..Usage::default() })?;
         Ok(embedded.vectors.iter().map(|vector| quantise(vector)).collect())
     }
 

@@ -1,44 +1,83 @@
-//! Streamed chunks as one reply. Servers disagree on how calls are told apart, so nothing here
-//! relies on an index or an id alone.
+//! The chunks of Chat Completions as one reply. Servers disagree on how calls are told apart, so nothing
+//! here relies on an index or an id alone.
 
-use prentice_core::model::{Call, Cut, Reply, Usage};
-use serde::de::IgnoredAny;
-use serde_json::Value;
+use prentice_core::model::{Call, Reply};
 use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::{Decoder, Draft, append, items, text};
 
 #[derive(Default)]
-pub struct Assembly {
-    pub reply: Reply,
-    /// The index that each of the reply's calls arrived on.
-    indexes: Vec<Option<u64>>,
-    pub finish: Option<String>,
+pub struct Chunks {
+    /// For each of the reply's calls, the index that it arrived on and its signature.
+    calls: Vec<(Option<u64>, Value)>,
+    /// Where the reasoning came, if not in `reasoning_content`.
+    field: Option<&'static str>,
+    /// OpenRouter's `reasoning_details`.
+    details: Vec<Value>,
 }
 
-impl Assembly {
-    /// Takes a chunk of a stream, or the whole body of a reply that was not streamed.
-    pub fn take(&mut self, chunk: &Value) {
-        let (choice, usage) = (&chunk["choices"][0], &chunk["usage"]);
+impl Decoder for Chunks {
+    fn take(&mut self, _: &str, chunk: &Value, draft: &mut Draft) {
+        let (choice, reply) = (&chunk["choices"][0], &mut draft.reply);
         let delta = choice.get("delta").unwrap_or(&choice["message"]);
-        self.reply.text.push_str(delta["content"].as_str().or(delta["refusal"].as_str()).unwrap_or_default());
-        self.reply
-            .text
-            .extend(delta["content"].as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()));
-        self.reply
-            .reasoning
-            .push_str(delta["reasoning_content"].as_str().or(delta["reasoning"].as_str()).unwrap_or_default());
-        delta["tool_calls"].as_array().into_iter().flatten().for_each(|part| self.take_call(part));
-        if let Some(finish) = choice["finish_reason"].as_str().filter(|finish| !finish.is_empty()) {
-            self.finish = Some(finish.into());
+        reply.text.push_str(delta["content"].as_str().unwrap_or(text(&delta["refusal"])));
+        for part in items(&delta["content"]) {
+            reply.text.push_str(text(&part["text"]));
+            reply.reasoning.extend(items(&part["thinking"]).iter().map(|thought| text(&thought["text"])));
+            self.field = if part["type"] == "thinking" { Some("content") } else { self.field };
         }
-        if let Some(input) = usage["prompt_tokens"].as_u64() {
-            let cached =
-                usage["prompt_tokens_details"]["cached_tokens"].as_u64().or(usage["prompt_cache_hit_tokens"].as_u64());
-            self.reply.usage =
-                Usage { input, cached: cached.unwrap_or(0), output: usage["completion_tokens"].as_u64().unwrap_or(0) };
+        // Some servers send the same words in both.
+        match ["reasoning_content", "reasoning"].map(|field| text(&delta[field])) {
+            ["", ""] => {}
+            ["", thought] => {
+                reply.reasoning.push_str(thought);
+                self.field = Some("reasoning");
+            }
+            [thought, _] => reply.reasoning.push_str(thought),
+        }
+        items(&delta["reasoning_details"]).iter().for_each(|detail| self.take_detail(detail));
+        items(&delta["tool_calls"]).iter().for_each(|part| self.take_call(part, &mut reply.calls));
+        let usage = [&chunk["usage"], &choice["usage"], &chunk["x_groq"]["usage"]].into_iter().find_map(super::usage);
+        reply.usage = usage.unwrap_or(reply.usage);
+        if let Some(finish) = choice["finish_reason"].as_str().filter(|finish| !finish.is_empty()) {
+            draft.finish = Some(finish.into());
         }
     }
 
-    fn take_call(&mut self, part: &Value) {
+    fn take_whole(&mut self, body: &Value, draft: &mut Draft) -> bool {
+        self.take("", body, draft);
+        body["choices"].is_array()
+    }
+
+    fn finish(&mut self, reply: &mut Reply) -> Option<Vec<Value>> {
+        let mut parts = vec![json!({ "field": self.field, "details": self.details })];
+        for (call, (_, signature)) in std::mem::take(&mut reply.calls).into_iter().zip(self.calls.drain(..)) {
+            reply.calls.extend(split(call));
+            parts.push(signature);
+            parts.resize(reply.calls.len() + 1, Value::Null);
+        }
+        (self.field.is_some() || !self.details.is_empty() || !parts[1..].iter().all(Value::is_null)).then_some(parts)
+    }
+}
+
+impl Chunks {
+    /// A text comes in pieces, and its signature after them. What is encrypted comes whole.
+    fn take_detail(&mut self, detail: &Value) {
+        let Some(fields) = detail.as_object() else { return };
+        let goes_on = |last: &&mut Value| {
+            let is_same = last["type"] == detail["type"] && last["index"] == detail["index"];
+            is_same && detail["type"] != "reasoning.encrypted" && text(&last["signature"]).is_empty()
+        };
+        let Some(last) = self.details.last_mut().filter(goes_on) else { return self.details.push(detail.clone()) };
+        for (key, value) in fields.iter().filter(|(_, value)| value.is_string()) {
+            if key == "text" || key == "summary" || text(&last[key]).is_empty() {
+                append(&mut last[key], text(value));
+            }
+        }
+    }
+
+    fn take_call(&mut self, part: &Value, calls: &mut Vec<Call>) {
         let (index, function) = (part["index"].as_u64(), &part["function"]);
         let (id, name) = (part["id"].as_str().unwrap_or_default(), function["name"].as_str().unwrap_or_default());
         let arguments = match &function["arguments"] {
@@ -46,8 +85,7 @@ impl Assembly {
             Value::Null => String::new(),
             object => object.to_string(),
         };
-        let calls = &mut self.reply.calls;
-        let on_index = |at: &usize| index.is_none() || self.indexes[*at] == index;
+        let on_index = |at: &usize| index.is_none() || self.calls[*at].0 == index;
         let same_id = (0..calls.len()).rev().filter(on_index).find(|at| !id.is_empty() && calls[*at].id == id);
         let continued = same_id.or((0..calls.len()).rev().find(on_index)).filter(|at| {
             let call = &calls[*at];
@@ -58,7 +96,7 @@ impl Assembly {
         });
         let at = continued.unwrap_or_else(|| {
             calls.push(Call::default());
-            self.indexes.push(index);
+            self.calls.push((index, Value::Null));
             calls.len() - 1
         });
         let call = &mut calls[at];
@@ -68,23 +106,10 @@ impl Assembly {
             }
         }
         call.arguments.push_str(&arguments);
-    }
-
-    /// `closed` says that the stream ended with its closing mark.
-    pub fn finish(mut self, closed: bool) -> Reply {
-        self.reply.calls = std::mem::take(&mut self.reply.calls).into_iter().flat_map(split).collect();
-        let is_partial =
-            |call: &Call| serde_json::from_str::<IgnoredAny>(&call.arguments).is_err_and(|error| error.is_eof());
-        let partial = self.reply.calls.iter().any(is_partial);
-        self.reply.cut = match self.finish.as_deref() {
-            Some("length" | "max_tokens" | "model_length") => Some(Cut::Limit),
-            Some("abort" | "error" | "insufficient_system_resource") => Some(Cut::Connection),
-            None if partial || !closed => Some(Cut::Connection),
-            // The model says that it finished its calls, so a broken one is its mistake, and it is told so.
-            Some("tool_calls") => None,
-            _ => partial.then_some(Cut::MidCall),
-        };
-        self.reply
+        part.get("extra_content")
+            .filter(|extra| extra.is_object())
+            .into_iter()
+            .for_each(|extra| self.calls[at].1 = extra.clone());
     }
 }
 
@@ -106,16 +131,19 @@ fn split(call: Call) -> Vec<Call> {
 
 #[cfg(test)]
 mod tests {
+    use prentice_core::model::Cut;
     use proptest::prelude::*;
-    use serde_json::json;
 
     use super::*;
 
     fn assemble(parts: &[Value], finish: Value, closed: bool) -> Reply {
-        let mut assembly = Assembly::default();
-        parts.iter().for_each(|part| assembly.take(&json!({ "choices": [{ "delta": { "tool_calls": [part] } }] })));
-        assembly.take(&json!({ "choices": [{ "delta": {}, "finish_reason": finish }] }));
-        assembly.finish(closed)
+        let mut assembly = crate::Protocol::Chat.assembly();
+        let chunks = parts.iter().map(|part| json!({ "delta": { "tool_calls": [part] } }));
+        let chunks = chunks
+            .chain([json!({ "delta": {}, "finish_reason": finish })])
+            .map(|choice| json!({ "choices": [choice] }).to_string());
+        chunks.chain(closed.then(|| "[DONE]".into())).for_each(|data| assert!(assembly.take(&data, None).is_ok()));
+        assembly.finish().ok().unwrap()
     }
 
     #[test]
