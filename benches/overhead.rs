@@ -13,8 +13,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Instant;
 
+use prentice_core::secrets::Secrets;
 use serde_json::json;
 use support::everyday::peers;
+use support::protocols::*;
 use support::*;
 
 const TASK: &str = "Read each of the forty files in turn.";
@@ -23,7 +25,8 @@ const ROUNDS: usize = 5;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Agent {
-    Prentice,
+    /// In this protocol.
+    Prentice(&'static str),
     Codex,
     Nanobot,
 }
@@ -32,7 +35,10 @@ impl Agent {
     fn command(self, world: &World) -> Command {
         let url = format!("{}/v1", world.server.url);
         match self {
-            Self::Prentice => world.command(&["run", TASK]),
+            Self::Prentice(protocol) => {
+                world.configure("", &format!("protocol = '{protocol}'"));
+                world.command(&["run", TASK])
+            }
             Self::Codex => {
                 let settings = format!(
                     "model = 'solver'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
@@ -69,22 +75,16 @@ impl Agent {
     }
 
     fn reply(self, step: usize, script: Option<String>) -> Response {
-        let item = match (self, script) {
-            (Self::Prentice, Some(script)) => return bash(&script),
-            (Self::Nanobot, Some(script)) => return call("exec", json!({ "command": script })),
+        match (self, script) {
+            (Self::Prentice(protocol), Some(script)) => bash_in(protocol, &script),
+            (Self::Prentice(protocol), None) => say_in(protocol, "done"),
+            (Self::Nanobot, Some(script)) => call("exec", json!({ "command": script })),
+            (Self::Nanobot, None) => say("done"),
             (Self::Codex, Some(script)) => {
-                json!({ "type": "function_call", "call_id": format!("call_{step}"), "name": "exec_command", "arguments": json!({ "cmd": script }).to_string() })
+                responses(&[function_call(&format!("call_{step}"), "exec_command", json!({ "cmd": script }))], None)
             }
-            (Self::Codex, None) => {
-                json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": "done" }] })
-            }
-            (_, None) => return say("done"),
-        };
-        let stream = [
-            json!({ "type": "response.output_item.done", "item": item }),
-            json!({ "type": "response.completed", "response": { "id": "r" } }),
-        ];
-        events(stream.iter().map(|event| format!("data: {event}\n\n")).collect())
+            (Self::Codex, None) => say_in("responses", "done"),
+        }
     }
 }
 
@@ -135,13 +135,17 @@ fn trial(agent: Agent, world: &World, script: fn(usize) -> String) -> Trial {
     Trial { start_ms, first_step_ms: gaps().next().unwrap(), step_ms: median(gaps()), memory_mb, shared_mb, requests }
 }
 
+fn sources() -> Vec<u8> {
+    let mut command = Command::new("bash");
+    command
+        .args(["-c", "cat $(find crates src tests -name '*.rs' | sort)"])
+        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")));
+    command.output().unwrap().stdout
+}
+
 /// Forty different 8 KB stretches of this project's own source.
 fn with_sources() -> World {
-    let listed = Command::new("bash")
-        .args(["-c", "cat $(find crates src tests -name '*.rs' | sort)"])
-        .current_dir(Path::new(env!("CARGO_MANIFEST_DIR")))
-        .output();
-    let (world, source) = (World::new(), listed.unwrap().stdout);
+    let (world, source) = (World::new(), sources());
     source
         .chunks_exact(8192)
         .zip(1..=STEPS)
@@ -171,7 +175,9 @@ fn cost(requests: &[Request]) -> (f64, f64) {
 fn row(label: &str, values: impl Iterator<Item = f64>) {
     let values: Vec<_> = values.collect();
     let cells: String = values.iter().map(|value| format!("{value:>11.*}", usize::from(*value < 1000.0))).collect();
-    let ratio = values[1..].iter().copied().reduce(f64::min).map(|best| format!("{:>9.1}x", best / values[0]));
+    let (ours, peers) = values.split_at(values.len().min(PROTOCOLS.len()));
+    let worst = ours.iter().copied().fold(0.0, f64::max);
+    let ratio = peers.iter().copied().reduce(f64::min).map(|best| format!("{:>9.1}x", best / worst));
     println!("{label:<48}{cells}{}", ratio.unwrap_or_default());
 }
 
@@ -231,7 +237,8 @@ fn with_skills() {
         world.write_skill(world.state("skills"), &format!("read-{number}"), &description(number), "Do it.")
     });
     world.write(world.state("skills/read-1/scripts/run.sh"), "true");
-    let trials: Vec<_> = (0..ROUNDS).map(|_| trial(Agent::Prentice, &world, |step| format!("true # {step}"))).collect();
+    let trials: Vec<_> =
+        (0..ROUNDS).map(|_| trial(Agent::Prentice("chat"), &world, |step| format!("true # {step}"))).collect();
     row("First request, tokens", [tokenize(&trials[0].requests[0]).len() as f64].into_iter());
     row("Start to first request when they are new, ms", [trials[0].start_ms].into_iter());
     row("Start to first request, ms", [median(trials.iter().map(|trial| trial.start_ms))].into_iter());
@@ -243,13 +250,50 @@ fn with_skills() {
     row("`skills run`, start to exit, ms", [median((0..ROUNDS).map(by_name))].into_iter());
 }
 
+/// 64 MB of each text, as a command's output comes, with 20 values known.
+fn masking() {
+    let random = |length| String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(length));
+    let logged = |line| {
+        format!(
+            "2027-01-02T10:00:{:02}Z INFO GET https://api.example.com/v1/items/{line} key=user:{line} 200 in {} ms\n",
+            line % 60,
+            line % 97
+        )
+    };
+    for (label, text) in [
+        ("Source code", String::from_utf8_lossy(&sources()).into_owned()),
+        ("A log with an address and a key on each line", (0..20_000).map(logged).collect()),
+        ("Korean and Chinese", "서버를 재시작했다. 我昨天备份了数据库。\n".repeat(20_000)),
+        ("Base64", (0..20_000).map(|_| random(76) + "\n").collect()),
+        (
+            "A secret on every tenth line",
+            (0..20_000)
+                .map(|line| if line % 10 == 0 { format!("DB_PASSWORD={}\n", random(20)) } else { logged(line) })
+                .collect(),
+        ),
+    ] {
+        let mut sieve =
+            Secrets::new(Vec::new(), (0..20).map(|number| (format!("KEY_{number}"), random(40))).collect()).sieve();
+        let (pieces, started) =
+            (Vec::from_iter(text.as_bytes().chunks_exact(1 << 16).cycle().take(1 << 10)), Instant::now());
+        pieces.into_iter().for_each(|piece| drop(std::hint::black_box(sieve.push(piece))));
+        row(label, [64.0 / started.elapsed().as_secs_f64()].into_iter());
+    }
+}
+
 fn main() {
     let alone = std::env::args().any(|argument| argument == "alone");
-    let agents = &[Agent::Prentice, Agent::Codex, Agent::Nanobot][..if alone { 1 } else { 3 }];
+    let peers = [Agent::Codex, Agent::Nanobot].into_iter().filter(|_| !alone);
+    let agents = Vec::from_iter(PROTOCOLS.map(Agent::Prentice).into_iter().chain(peers));
     println!(
         "{:<48}{}{:>10}",
         "",
-        agents.iter().map(|agent| format!("{:>11}", format!("{agent:?}"))).collect::<String>(),
+        PROTOCOLS
+            .iter()
+            .chain(&["Codex", "nanobot"])
+            .take(agents.len())
+            .map(|name| format!("{name:>11}"))
+            .collect::<String>(),
         "best/ours"
     );
     // The comment makes each call a new one, so that no agent takes the task for a loop.
@@ -281,6 +325,9 @@ fn main() {
     row("Long task: cost, tokens", costs.iter().map(|cost| cost.0));
     row("Long task: largest request, tokens", costs.iter().map(|cost| cost.1));
 
+    println!("\nMasking, MB/s");
+    masking();
+
     println!("\nStart to first request with 10,000 records, ms");
     with_memory();
 
@@ -290,7 +337,7 @@ fn main() {
     println!("\nPrentice in a large workspace");
     for files in [10_000, 100_000] {
         let world = with_files(files);
-        let [first, later] = [(); 2].map(|()| trial(Agent::Prentice, &world, writing));
+        let [first, later] = [(); 2].map(|()| trial(Agent::Prentice("chat"), &world, writing));
         row(&format!("{files} files: first snapshot, ms"), [first.first_step_ms].into_iter());
         row(&format!("{files} files: a later task's first write, ms"), [later.first_step_ms].into_iter());
         row(&format!("{files} files: each further step, ms"), [later.step_ms].into_iter());

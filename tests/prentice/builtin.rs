@@ -1,10 +1,10 @@
-//! Getting the built-in model, and the real small model in process and behind llama.cpp.
+//! Getting the built-in model, and the real small model.
 
 use std::sync::{Arc, Mutex};
 
 use serde_json::json;
 
-use crate::support::everyday::{Llama, peers, tasks};
+use crate::support::everyday::{peers, tasks};
 use crate::support::*;
 
 const SIZE: usize = 60_000_000;
@@ -67,16 +67,12 @@ fn a_wrong_model_path_is_named() {
     }
 }
 
-fn assert_counts_lines(url: Option<&str>) {
-    let (passed, run) = tasks()[0].attempt(url);
-    assert!(passed && run.result()["steps"] == 1, "{}", run.stdout);
-    assert!(run.result()["usage"]["cached"].as_u64().unwrap() > 1000, "the prompt was read twice: {}", run.result());
-}
-
 #[test]
 #[ignore = "needs .ci/peers"]
 fn the_built_in_model_counts_lines() {
-    assert_counts_lines(None);
+    let (passed, run) = tasks()[0].attempt(None);
+    assert!(passed && run.result()["steps"] == 1, "{}", run.stdout);
+    assert!(run.result()["usage"]["cached"].as_u64().unwrap() > 1000, "the prompt was read twice: {}", run.result());
 }
 
 #[test]
@@ -112,10 +108,4 @@ fn the_built_in_embeddings_recall_by_meaning_and_leave_out_the_unrelated() {
         assert!(recalled.len() == 1 && recalled[0].contains(wanted), "{model}: {recalled:?}");
         assert_eq!(run(&["run", "--json", "Refactor the parser"]).texts("memory"), [""; 0]);
     }
-}
-
-#[test]
-#[ignore = "needs .ci/peers"]
-fn the_same_model_counts_lines_behind_llama_cpp() {
-    assert_counts_lines(Some(&Llama::start().url));
 }

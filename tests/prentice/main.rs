@@ -15,10 +15,15 @@ mod install;
 mod journal;
 mod layers;
 mod learning;
+mod ledger;
 mod memory;
+mod peers;
+mod protocols;
+mod providers;
 #[cfg(target_os = "linux")]
 mod sandbox;
 mod search;
+mod secrets;
 mod settings;
 mod skills;
 mod task;

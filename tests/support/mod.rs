@@ -4,6 +4,7 @@
 pub mod everyday;
 pub mod learning;
 pub mod machine;
+pub mod protocols;
 pub mod server;
 
 use std::fs;
@@ -223,22 +224,25 @@ pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     values[values.len() / 2]
 }
 
+fn spell(part: &Value, text: &mut String) {
+    match part {
+        Value::Null => {}
+        Value::String(words) => *text += &format!("\n{words}"),
+        Value::Array(parts) => parts.iter().for_each(|part| spell(part, text)),
+        _ => {
+            ["role", "text", "content", "name", "arguments", "output"].iter().for_each(|key| spell(&part[key], text));
+            text.extend(["tool_calls", "input"].iter().filter_map(|key| Some(format!("\n{}", part.get(key)?))));
+        }
+    }
+}
+
 /// A request as o200k_base tokens: the compact tool JSON, then each message's role, text and calls.
 pub fn tokenize(request: &Request) -> Vec<u32> {
     let mut text = request.body["tools"].to_string();
-    text += request.body["instructions"].as_str().unwrap_or_default();
-    for message in request.body.get("messages").unwrap_or(&request.body["input"]).as_array().unwrap() {
-        for part in ["role", "content", "tool_calls", "name", "arguments", "output"]
-            .iter()
-            .map(|key| &message[key])
-            .filter(|part| !part.is_null())
-        {
-            let pieces = part
-                .as_array()
-                .and_then(|pieces| pieces.iter().map(|piece| piece["text"].as_str()).collect::<Option<String>>());
-            text += &format!("\n{}", pieces.or(part.as_str().map(Into::into)).unwrap_or_else(|| part.to_string()));
-        }
-    }
+    let body = &request.body;
+    [&body["instructions"], &body["system"], body.get("messages").unwrap_or(&body["input"])]
+        .into_iter()
+        .for_each(|part| spell(part, &mut text));
     tiktoken_rs::o200k_base_singleton().encode_ordinary(&text)
 }
 

@@ -80,6 +80,16 @@ pub fn say(text: &str) -> Response {
     stream(&[json!({ "role": "assistant", "content": text })], "stop".into())
 }
 
+pub fn with_usage(mut reply: Response, input: u64, cached: u64, output: u64) -> Response {
+    let usage = json!({ "prompt_tokens": input, "prompt_tokens_details": { "cached_tokens": cached }, "completion_tokens": output });
+    reply.parts[0].splice(..0, format!("data: {}\n\n", json!({ "choices": [], "usage": usage })).bytes());
+    reply
+}
+
+pub fn costing(input: u64, cached: u64, output: u64) -> Response {
+    with_usage(say("done"), input, cached, output)
+}
+
 pub fn calls(calls: &[(&str, Value)]) -> Response {
     static IDS: std::sync::atomic::AtomicUsize = std::sync::atomic::AtomicUsize::new(0);
     let call = |(index, (name, arguments)): (usize, &(&str, Value))| {
