@@ -3,6 +3,7 @@
 //! This guards against accidents, such as `cat .env`. A program that means to can always disguise a
 //! value, so what keeps a stored secret from it is the grant.
 
+mod needles;
 mod shapes;
 mod stream;
 
@@ -10,11 +11,11 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use aho_corasick::AhoCorasick;
 use base64::Engine;
 use serde_json::Value;
 pub use stream::{LONGEST, Sieve, Veil};
 
+use self::needles::Needles;
 use crate::lock;
 
 const OPEN: &str = "[secret:";
@@ -41,8 +42,7 @@ struct Known {
     named: BTreeMap<String, String>,
     /// By their tags.
     seen: HashMap<String, String>,
-    sought: Vec<String>,
-    finder: Option<AhoCorasick>,
+    sought: Needles,
 }
 
 impl std::fmt::Debug for Secrets {
@@ -68,13 +68,6 @@ fn disguises(value: &str) -> impl Iterator<Item = String> {
 }
 
 impl Known {
-    fn seek(&mut self, value: String) {
-        if !self.sought.contains(&value) {
-            self.sought.push(value);
-            self.finder = None;
-        }
-    }
-
     fn tag(&self, value: &str) -> String {
         let named = self.named.iter().find(|(_, known)| *known == value).map(|(name, _)| name.clone());
         named.unwrap_or_else(|| {
@@ -95,12 +88,8 @@ impl Known {
     }
 
     /// Adds the places of the known values to `ranges`, and joins those that overlap.
-    fn locate(&mut self, bytes: &[u8], mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
-        if !self.sought.is_empty() {
-            self.finder = self.finder.take().or_else(|| AhoCorasick::new(&self.sought).ok());
-            ranges
-                .extend(self.finder.iter().flat_map(|finder| finder.find_overlapping_iter(bytes)).map(|at| at.range()));
-        }
+    fn locate(&self, bytes: &[u8], mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
+        self.sought.find(bytes, |part, value| part == value, &mut |_, range| ranges.push(range));
         ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, kept| {
             let overlaps = next.start < kept.end;
@@ -116,8 +105,8 @@ impl Known {
         for range in shaped.iter().filter(|range| range.end <= whole_before) {
             let value = &bytes[range.clone()];
             let is_distinct = value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic);
-            if self.sought.len() < MOST_SOUGHT && value.len() >= 8 && (is_distinct || value.len() >= 20) {
-                str::from_utf8(value).into_iter().for_each(|value| self.seek(value.into()));
+            if self.sought.all.len() < MOST_SOUGHT && value.len() >= 8 && (is_distinct || value.len() >= 20) {
+                str::from_utf8(value).into_iter().for_each(|value| self.sought.add(value.into()));
             }
         }
         self.locate(bytes, shaped)
@@ -145,7 +134,7 @@ impl Secrets {
     pub fn new(salt: Vec<u8>, named: BTreeMap<String, String>) -> Self {
         let mut known = Known { salt, ..Known::default() };
         for value in named.values() {
-            [value.clone()].into_iter().chain(disguises(value)).for_each(|form| known.seek(form));
+            [value.clone()].into_iter().chain(disguises(value)).for_each(|form| known.sought.add(form));
         }
         Self(Arc::new(Mutex::new(Known { named, ..known })))
     }

@@ -4,9 +4,8 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
-
 use self::Cue::*;
+use super::needles::Needles;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Cue {
@@ -43,22 +42,25 @@ const NOT_VALUES: [&str; 8] = ["undefined", "required", "optional", "disabled", 
 const LONGEST_NAME: usize = 64;
 const LONGEST_VALUE: usize = super::LONGEST / 2;
 
-static FINDER: LazyLock<(Vec<(Cue, &str)>, AhoCorasick)> = LazyLock::new(|| {
-    let cues: Vec<_> = CUES.iter().flat_map(|(cue, words)| words.split(' ').map(|word| (*cue, word))).collect();
-    let mut builder = AhoCorasick::builder();
-    builder.ascii_case_insensitive(true).match_kind(MatchKind::LeftmostLongest).prefilter(false);
-    let finder = builder.kind(Some(AhoCorasickKind::DFA)).build(cues.iter().map(|(_, word)| word));
-    (cues, finder.expect("a few short words fit an automaton"))
+static FINDER: LazyLock<(Vec<Cue>, Needles)> = LazyLock::new(|| {
+    let (mut cues, mut words) = (Vec::new(), Needles::default());
+    for (cue, word) in CUES.iter().flat_map(|(cue, words)| words.split(' ').map(|word| (*cue, word))) {
+        cues.push(cue);
+        words.add(word.into());
+    }
+    (cues, words)
 });
 
 pub fn has_cue(bytes: &[u8]) -> bool {
-    FINDER.1.is_match(bytes)
+    let mut has = false;
+    FINDER.1.find(bytes, <[u8]>::eq_ignore_ascii_case, &mut |_, _| has = true);
+    has
 }
 
 pub fn find(bytes: &[u8]) -> Vec<Range<usize>> {
     let (mut found, mut keys_done) = (Vec::<Range<usize>>::new(), 0);
-    for hit in FINDER.1.find_iter(bytes) {
-        let ((cue, word), Range { start, end }) = (FINDER.0[hit.pattern()], hit.range());
+    FINDER.1.find(bytes, <[u8]>::eq_ignore_ascii_case, &mut |index, Range { start, end }| {
+        let (cue, word) = (FINDER.0[index], &*FINDER.1.all[index]);
         let is_exact = bytes[start..end] == *word.as_bytes();
         let value = match cue {
             _ if found.last().is_some_and(|last| last.contains(&start)) => None,
@@ -92,7 +94,7 @@ pub fn find(bytes: &[u8]) -> Vec<Range<usize>> {
             _ => None,
         };
         found.extend(value);
-    }
+    });
     found
 }
 

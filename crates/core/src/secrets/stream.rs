@@ -111,6 +111,6 @@ impl Secrets {
             let starts = memchr::memchr_iter(*value.as_bytes().first()?, &bytes[earliest..]);
             starts.map(|at| earliest + at).find(|at| value.as_bytes().starts_with(&bytes[*at..]))
         };
-        lock(&self.0).sought.iter().filter_map(start).min().unwrap_or(bytes.len())
+        lock(&self.0).sought.all.iter().filter_map(start).min().unwrap_or(bytes.len())
     }
 }
