@@ -209,6 +209,20 @@ fn is_reference(value: &[u8]) -> bool {
 /// Whether the name around a cue, such as `DB_PASSWORD` or `apiKey`, is that of a secret.
 fn names_secret(bytes: &[u8], name: Range<usize>, cue: Range<usize>) -> bool {
     let (text, word) = (&bytes[name.clone()], &bytes[cue.clone()]);
+    let has_kind = |kind: &&str| has(&bytes[cue.start.saturating_sub(kind.len() + 1)..cue.start], kind);
+    // `key` and `pin` have other meanings, so the one needs more of a name and the other must have none.
+    let is_meant = match word.eq_ignore_ascii_case(b"key") {
+        true if bytes.get(cue.start.wrapping_sub(1)).is_none_or(|before| !is_token(*before) && *before != b' ') => {
+            false
+        }
+        true => {
+            (cue.start > name.start && !text.iter().any(u8::is_ascii_lowercase)) || KINDS_OF_KEY.iter().any(has_kind)
+        }
+        false => word.len() > 3 || text.len() == 3,
+    };
+    if !is_meant {
+        return false;
+    }
     let is_break = |at: usize| {
         let (before, after) = (bytes[at - 1], bytes[at]);
         !before.is_ascii_alphabetic()
@@ -221,13 +235,7 @@ fn names_secret(bytes: &[u8], name: Range<usize>, cue: Range<usize>) -> bool {
         .chain([name.end])
         .collect();
     let mut words = breaks.windows(2).map(|pair| &bytes[pair[0]..pair[1]]);
-    let is_short = word.len() == 3;
-    let is_kind = !word.eq_ignore_ascii_case(b"key")
-        || KINDS_OF_KEY.iter().any(|kind| has(&bytes[cue.start.saturating_sub(kind.len() + 1)..cue.start], kind))
-        || (cue.start > name.start && !text.iter().any(u8::is_ascii_lowercase));
-    is_kind
-        && breaks.contains(&cue.end)
-        && (!is_short || word.eq_ignore_ascii_case(b"key") || text.len() == 3)
+    breaks.contains(&cue.end)
         && !words.any(|word| HARMLESS.split(' ').any(|harmless| word.eq_ignore_ascii_case(harmless.as_bytes())))
 }
 
