@@ -79,7 +79,7 @@ pub fn columns(title: &str, values: &[(&str, f64)], label: impl Fn(f64) -> Strin
     let (most, thickness) = (sums.iter().copied().fold(0.0, f64::max), (room / sums.len().max(1)).clamp(1, 4));
     print(&format!(
         "\n{}",
-        style(format!("{title} {}", if each == 1 { "a day".into() } else { format!("in {each} days") })).bold()
+        style(format!("{title} {}", if each == 1 { "a day".into() } else { format!("every {each} days") })).bold()
     ));
     for level in (0..HEIGHT).rev() {
         let cell = |sum: &f64| {

@@ -82,7 +82,7 @@ pub fn insights(agent: &Agent, days: u32, limit: usize, json: bool) -> Result<Ex
         chart::table(
             title,
             &["cost", "tokens", "cached", "calls", "time"],
-            &Vec::from_iter(shown.iter().chain(&rest).map(row)),
+            &Vec::from_iter(shown.iter().map(row).chain(rest.iter().map(|rest| Row { size: 0.0, ..row(rest) }))),
         );
     }
     let rows = Vec::from_iter(tools.iter().take(limit).map(|tool| Row {

@@ -95,3 +95,13 @@ fn the_prompt_is_shown_part_by_part() {
     assert_has!(names(&world.json(&["prompt"])), "your words", "tool calls", "tool outputs", "replies");
     assert_has!(world.prentice(&["prompt", "--full"]).stdout, "75% of them were cached", "Be brief.");
 }
+
+#[test]
+fn a_reply_that_a_filter_stopped_is_booked_and_not_asked_for_again() {
+    let world = World::new();
+    assert_has!(
+        world.task(&[], [with_usage(stream(&[], "content_filter".into()), 1000, 0, 9)]).reason(),
+        "content filter"
+    );
+    assert_eq!((world.server.posts().len(), &world.json(&["insights"])["total"]["input"]), (1, &json!(1000)));
+}

@@ -17,7 +17,8 @@ fn the_usual_variables_are_all_that_is_needed() {
         ("KIMI_API_KEY", "KIMI_BASE_URL", "chat", "/v1/chat/completions", "authorization: bearer made-up-1"),
     ] {
         let world = World::new();
-        std::fs::remove_file(world.state("config.toml")).unwrap();
+        let hosted = ["anthropic", "azure", "kimi"].map(|name| format!("providers.{name}.local = false\n"));
+        std::fs::write(world.state("config.toml"), hosted.concat()).unwrap();
         world.server.script([say_in(protocol, "hello")]);
         let run =
             Run::of(world.command(&["run", "--json", "hi"]).env(key, "made-up-1").env(address, &world.server.url));
@@ -142,4 +143,16 @@ fn a_simple_request_goes_to_the_quick_model_until_it_struggles() {
         asked("Count them", (0..4).map(|n| bash(&format!("echo {n}"))).collect()),
         "quick quick quick quick solver"
     );
+}
+
+#[test]
+fn a_fallback_takes_over_from_broken_streams_and_gets_a_request_that_fits_it() {
+    let world = World::new();
+    world.configure("fallback = ['mock/spare']\nmodels.'mock/spare'.context_window = 4096", "");
+    let broken = Response { breaks_at: Some(120), ..say("half of an answer") };
+    let run = world
+        .task(&[], [bash("seq 1000"), bash("seq 1001"), bash("seq 1002")].into_iter().chain([error(402, "no credit")]));
+    assert_eq!((run.code, tokenize(&world.server.posts().pop().unwrap()).len() < 4096), (0, true));
+    world.configure("fallback = ['mock/spare']", "");
+    assert_eq!((world.task(&["--model", "mock/b"], vec![broken; 2]).code, models(&world)), (0, "b b spare".into()));
 }

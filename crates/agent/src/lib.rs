@@ -13,6 +13,7 @@ mod models;
 mod opening;
 mod places;
 mod prober;
+pub mod prompt;
 pub mod secrets;
 mod settings;
 pub mod setup;

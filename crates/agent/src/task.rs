@@ -184,12 +184,13 @@ impl Agent {
     fn solver(&self, settings: &Settings, conversation: &Conversation, asked: Option<&str>) -> Result<(String, bool)> {
         let located = asked.map(|name| settings.locate_model(name));
         let (chosen, last) = (conversation.choose_model(located.as_deref())?, conversation.last_model()?);
+        let last = last.filter(|last| !settings.fallback.contains(last) && settings.roles.get("quick") != Some(last));
         let chosen = asked.map(String::from).or(chosen.filter(|name| settings.choose(name).is_ok()));
         let kept = last
             .clone()
             .filter(|last| settings.model.is_none() && settings.choose(last).is_ok() && settings.is_local(last));
         let name = chosen.clone().or(kept).unwrap_or_else(|| settings.default_model());
-        if let Some(last) = last.filter(|last| *last != name && !settings.other_models().any(|other| other == last)) {
+        if let Some(last) = last.filter(|last| *last != name) {
             self.events.notice(format!("This conversation goes on with {name}, in place of {last}."));
         }
         Ok((name, chosen.is_some()))

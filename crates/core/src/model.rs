@@ -175,6 +175,8 @@ pub enum Cut {
     Connection,
     #[error("the model or its connection stopped in the middle of a tool call")]
     MidCall,
+    #[error("the provider's content filter stopped the reply")]
+    Filtered,
     #[error("the model sent an empty reply")]
     Empty,
     #[error("the model left a placeholder in its command; say more exactly what you want, or use a larger model")]

@@ -186,8 +186,12 @@ impl Veils {
                 let (reasoning, text) = (self.reasoning.flush(), self.text.push(&text));
                 self.send(reasoning, text);
             }
-            other => {
+            mut other => {
                 self.flush();
+                // It may quote a server, which may quote a header.
+                if let Event::Notice { text } = &mut other {
+                    *text = self.text.push(text) + &self.text.flush();
+                }
                 let _ = self.sender.send(other);
             }
         }

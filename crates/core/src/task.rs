@@ -195,6 +195,7 @@ impl Run<'_> {
             let trouble = match answered {
                 Ok(reply) => match self.account(&reply) {
                     None => return Ok((reply, estimate)),
+                    Some(cut @ Cut::Filtered) => return Err(Stop(Outcome::Failed, format!("Gave up: {cut}."))),
                     Some(cut) => {
                         if matches!(cut, Cut::Limit | Cut::MidCall) && retries == 0 {
                             self.record(Entry::Guidance { text: include_str!("prompts/cut-off.md").trim().into() })?;

@@ -52,7 +52,7 @@ const SIGNS: [(&[&str], &[&str], Quirk); 10] = [
     (&["must alternate", "unexpected role"], &[""], AlternateRoles),
     (&["max_completion_tokens"], &["instead"], CompletionTokens),
     (&["schema", "grammar", "function_declarations", ".parameters"], &[""], PlainSchemas),
-    (&["image", "multimodal", "vision"], &[""], NoImages),
+    (&["image", "multimodal", " vision"], &[""], NoImages),
     (
         &["unknown", "unrecognized", "unexpected", "not permitted", "not allowed", "support", "extra ", "additional"],
         &[""],

@@ -34,14 +34,14 @@ impl Remote {
         let (told, dialect) = match kept().filter(|_| is_fresh) {
             Some(kept) => kept,
             None => {
-                let asked = self.ask().await;
-                // If the server was silent this time, what it said before is better than nothing.
-                let asked = kept().filter(|_| asked.0.context_window.is_none()).unwrap_or(asked);
-                if !is_local {
-                    let _ = std::fs::create_dir_all(cache)
-                        .and_then(|()| std::fs::write(&path, serde_json::to_vec(&asked)?));
+                let (told, dialect) = self.ask().await;
+                let has_told = told.context_window.is_some() || told.price.is_some();
+                // A vendor that says nothing has had a bad moment, and what it said before is better than that.
+                if !is_local && (has_told || self.endpoint.vendor.is_none()) {
+                    let json = serde_json::to_vec(&(&told, dialect));
+                    let _ = std::fs::create_dir_all(cache).and_then(|()| std::fs::write(&path, json?));
                 }
-                asked
+                kept().filter(|_| !has_told).unwrap_or((told, dialect))
             }
         };
         (self.facts(told), given.unwrap_or(dialect))

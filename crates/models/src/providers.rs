@@ -48,6 +48,7 @@ pub struct Known {
     pub keys: Vec<String>,
     pub addresses: Vec<String>,
     pub(crate) tells: bool,
+    pub(crate) marks: Vec<String>,
     base_url: Option<String>,
     path: Option<String>,
     protocol: Option<Protocol>,
@@ -100,14 +101,15 @@ impl Endpoint {
         // What stands in for OpenAI speaks Chat Completions, and seldom more.
         let protocol = known.protocol.filter(|protocol| *protocol != Protocol::Responses || !is_moved(&base_url));
         self.quirks.extend(&known.quirks);
-        Self {
+        let whole = Self {
             base_url,
             protocol: self.protocol.or(protocol),
             api_key_env: self.api_key_env.or(key),
             key_header: self.key_header.or(known.key_header.clone()),
-            vendor: known.model.is_some().then_some(known),
             ..self
-        }
+        };
+        // At a private address it is the user's own server, of which nothing is known.
+        Self { vendor: (known.model.is_some() && !whole.is_local()).then_some(known), ..whole }
     }
 
     pub fn key(&self) -> Option<String> {
@@ -128,8 +130,7 @@ impl Endpoint {
                 !host.contains('.') || [".local", ".lan", ".internal", ".ts.net"].iter().any(|end| host.ends_with(end))
             }
         };
-        self.local
-            .unwrap_or_else(|| self.vendor.is_none() && url.as_ref().and_then(Url::host_str).is_some_and(is_private))
+        self.local.unwrap_or_else(|| url.as_ref().and_then(Url::host_str).is_some_and(is_private))
     }
 }
 

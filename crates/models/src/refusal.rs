@@ -27,7 +27,8 @@ pub enum Cause {
     Request,
 }
 
-const OVERFLOW: [&str; 14] = [
+const OVERFLOW: [&str; 15] = [
+    "model token limit",
     "context length",
     "context_length",
     "context size",
@@ -107,6 +108,8 @@ impl Refusal {
             // Qwen calls its limit for a minute a quota.
             429 if self.says(&["allocated quota"]) => Cause::Busy,
             402 => Cause::Quota,
+            413 if self.says(&["per minute"]) => Cause::Quota,
+            403 if self.says(&["flagged", "moderation"]) => Cause::Request,
             400..500 if self.says(&QUOTA) => Cause::Quota,
             401 | 403 => Cause::Key,
             400 if self.says(&["valid api key", "incorrect api key", "api key not valid"]) => Cause::Key,
@@ -118,7 +121,7 @@ impl Refusal {
     }
 
     pub fn is_overflow(&self) -> bool {
-        self.status == 413 || (self.status != 429 && (self.says(&OVERFLOW) || self.says(&["model token limit"])))
+        self.cause() != Cause::Quota && (self.status == 413 || (self.status != 429 && self.says(&OVERFLOW)))
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = usize> {

@@ -177,12 +177,10 @@ fn is_untrusted(error: &reqwest::Error) -> bool {
 fn connect(url: &Url, protocol: Protocol, endpoint: &Endpoint) -> Result<reqwest::Client, String> {
     let mut headers = Vec::from_iter(protocol.version().map(|(name, value)| (name, value.to_owned())));
     if let Some(key) = endpoint.key() {
-        let is_vendors = endpoint.vendor.is_some_and(|known| known.name == "anthropic");
         let name = endpoint.key_header.as_deref().or((protocol == Protocol::Anthropic).then_some("x-api-key"));
         headers.extend(name.map(|name| (name, key.clone())));
         // Others who speak Anthropic's protocol read one header or the other.
-        headers
-            .extend((endpoint.key_header.is_none() && !is_vendors).then(|| ("authorization", format!("Bearer {key}"))));
+        headers.extend(endpoint.key_header.is_none().then(|| ("authorization", format!("Bearer {key}"))));
     }
     let mut all = HeaderMap::new();
     for (name, value) in

@@ -15,7 +15,7 @@ use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use crate::form::Form;
-use crate::refusal::{Refusal, retry_after};
+use crate::refusal::{Cause, Refusal, retry_after};
 use crate::remote::Setback;
 use crate::wire::{Assembly, Target};
 use crate::{Facts, Protocol, Quirk, Remote};
@@ -45,10 +45,9 @@ impl Served {
         let probe = || async {
             let Remote { endpoint, model, protocol, facts: given, .. } = &self.remote;
             let ((facts, dialect), mut quirks) = (self.remote.probe(&self.cache).await, endpoint.quirks.clone());
-            // Behind a gateway too, Claude and hosted Qwen cache only what is marked.
-            if model.contains("claude")
-                || (model.starts_with("qwen/") && endpoint.vendor.is_some_and(|known| known.name != "groq"))
-            {
+            // Claude caches only what is marked, behind any gateway.
+            let marked = endpoint.vendor.map_or(&[][..], |known| &known.marks);
+            if model.contains("claude") || marked.iter().any(|start| model.starts_with(start)) {
                 quirks.insert(Quirk::CacheMarks);
             }
             let usual = facts.max_output.map_or(CAPS.1, |most| most.min(CAPS.0));
@@ -81,7 +80,7 @@ impl Served {
                 return Err(Setback::Refused(Refusal::new(status.as_u16(), &body, wait)));
             }
         }
-        let mut reply = assembly.finish().map_err(Setback::Refused)?;
+        let mut reply = assembly.finish();
         if reply.cut == Some(Cut::Connection) {
             // The loop asks again at once.
             tokio::time::sleep(Duration::from_millis(500)).await;
@@ -109,20 +108,26 @@ async fn stream(
     let (mut parts, mut patience) = (std::pin::pin!(sse_stream::SseByteStream::new(bounded)), Duration::MAX);
     while let Ok(Some(Ok(part))) = tokio::time::timeout(patience, parts.next()).await {
         let (data, reasoned) = (part.data.unwrap_or_default(), assembly.reply().reasoning.len());
-        if data.trim().is_empty() {
-            continue;
-        } else if !assembly.take(data.trim(), part.event.as_deref()).map_err(Setback::Refused)? {
-            break;
+        match Some(data.trim()).filter(|data| !data.is_empty()).map(|data| assembly.take(data, part.event.as_deref())) {
+            None | Some(Ok(true)) => {}
+            Some(Ok(false)) => break,
+            // What was written is paid for, so it goes back as a reply that broke off.
+            Some(Err(refusal)) if assembly.has_begun() && refusal.cause() == Cause::Busy => {
+                events.notice(format!("The server stopped its reply: {}", refusal.message));
+                assembly.abort();
+                break;
+            }
+            Some(Err(refusal)) => return Err(Setback::Refused(refusal)),
         }
         if let Some(text) = assembly.reply().reasoning.get(reasoned..).filter(|text| !text.is_empty()) {
             events.send(Event::Reasoning { text: text.into() });
         }
         prose.update(&assembly.reply().text);
-        patience = match assembly.reply() {
-            _ if assembly.is_closed() => Duration::from_millis(100),
+        patience = match (assembly.is_closed(), assembly.has_begun()) {
+            (true, _) => Duration::from_millis(100),
+            (_, true) => LONGEST_SILENCE,
             // Some protocols greet before the prompt is read.
-            reply if reply.text.is_empty() && reply.reasoning.is_empty() && reply.calls.is_empty() => Duration::MAX,
-            _ => LONGEST_SILENCE,
+            _ => Duration::MAX,
         };
     }
     Ok(())
@@ -160,7 +165,7 @@ impl Model for Served {
             if let Setback::Refused(refusal) = &setback {
                 let window = refusal.window().filter(|_| refusal.is_overflow()).or(facts.context_window);
                 let has_room = window.is_none_or(|window| request.tokens() < window * 3 / 4);
-                let is_mendable = matches!(refusal.status, 400 | 402 | 404 | 422 | 500) && refused.len() < MOST_REPAIRS;
+                let is_mendable = matches!(refusal.status, 400 | 404 | 422 | 500) && refused.len() < MOST_REPAIRS;
                 refused.push(blake3::hash(encode(&form).as_bytes()));
                 let is_new = |form: &Form| is_mendable && !refused.contains(&blake3::hash(encode(form).as_bytes()));
                 if let Some(mended) = form.mended(refusal, request, has_room).into_iter().find(is_new) {

@@ -143,7 +143,7 @@ mod tests {
             .chain([json!({ "delta": {}, "finish_reason": finish })])
             .map(|choice| json!({ "choices": [choice] }).to_string());
         chunks.chain(closed.then(|| "[DONE]".into())).for_each(|data| assert!(assembly.take(&data, None).is_ok()));
-        assembly.finish().ok().unwrap()
+        assembly.finish()
     }
 
     #[test]

@@ -142,7 +142,7 @@ impl Assembly {
         }
         let Ok(event) = serde_json::from_str::<Value>(data) else {
             // An event that cannot be read is a hole in the reply.
-            self.draft.finish = Some("abort".into());
+            self.abort();
             return Ok(false);
         };
         let kind = event["type"].as_str().or(name).unwrap_or_default();
@@ -154,12 +154,21 @@ impl Assembly {
         Ok(true)
     }
 
+    pub fn has_begun(&self) -> bool {
+        let Reply { text, reasoning, calls, .. } = self.reply();
+        !(text.is_empty() && reasoning.is_empty() && calls.is_empty())
+    }
+
+    pub fn abort(&mut self) {
+        self.draft.finish = Some("abort".into());
+    }
+
     pub fn take_whole(&mut self, body: &Value) -> bool {
         self.draft.is_closed = true;
         body["error"].is_null() && self.decoder.take_whole(body, &mut self.draft)
     }
 
-    pub fn finish(mut self) -> Result<Reply, Refusal> {
+    pub fn finish(mut self) -> Reply {
         let Draft { mut reply, finish, is_closed } = self.draft;
         let original = |parts| Original { protocol: self.protocol.path().into(), parts, is_displaced: false };
         reply.original = self.decoder.finish(&mut reply).map(original);
@@ -167,9 +176,7 @@ impl Assembly {
             |call: &Call| serde_json::from_str::<IgnoredAny>(&call.arguments).is_err_and(|error| error.is_eof());
         let partial = reply.calls.iter().any(is_partial);
         reply.cut = match finish.as_deref() {
-            Some("content_filter" | "refusal" | "sensitive") => {
-                return Err(Refusal::new(200, "Its content filter stopped the reply.", None));
-            }
+            Some("content_filter" | "refusal" | "sensitive") => Some(Cut::Filtered),
             Some("length" | "max_tokens" | "model_length" | "max_output_tokens" | "model_context_window_exceeded") => {
                 Some(Cut::Limit)
             }
@@ -181,7 +188,7 @@ impl Assembly {
             Some("tool_calls" | "tool_use") => None,
             _ => partial.then_some(Cut::MidCall),
         };
-        Ok(reply)
+        reply
     }
 }
 

@@ -46,7 +46,7 @@ fn assistant(said: &Said<'_>, form: &Form) -> Vec<Value> {
         item["type"] != "reasoning" || (has_content && !form.has(NoReasoning))
     };
     said.woven("function_call", call).filter(|items| items.iter().all(is_whole)).unwrap_or_else(|| {
-        let spoken = json!({ "type": "message", "role": "assistant", "content": [{ "type": "output_text", "text": said.text }] });
+        let spoken = json!({ "type": "message", "role": "assistant", "content": said.text });
         let calls = said.calls.iter().map(|one| call(&json!({ "type": "function_call" }), one));
         (!said.text.is_empty()).then_some(spoken).into_iter().chain(calls).collect()
     })

@@ -4,19 +4,23 @@ use serde_json::{Map, Value, json};
 
 /// A grammar repeats its rule this often for a bound.
 const LARGEST_BOUND: u64 = 64;
-const DEEPEST: usize = 8;
-
 /// With `is_plain`, it has no bounds at all, and an object of any shape becomes its JSON text.
 pub fn simplify(schema: &Value, is_plain: bool) -> Value {
-    walk(schema, schema, is_plain, 0)
+    walk(schema, schema, is_plain, &["#"])
 }
 
-fn walk(schema: &Value, root: &Value, is_plain: bool, depth: usize) -> Value {
-    let referred = schema["$ref"].as_str().and_then(|path| root.pointer(path.strip_prefix('#')?));
-    let Some(fields) = referred.unwrap_or(schema).as_object().filter(|_| depth < DEEPEST) else {
-        return json!({ "type": "string" });
-    };
-    let inner = |schema: &Value| walk(schema, root, is_plain, depth + 1);
+/// `open` has the references that lead here, which are not followed again.
+fn walk(schema: &Value, root: &Value, is_plain: bool, open: &[&str]) -> Value {
+    let (mut fields, mut open) = (schema.as_object().cloned().unwrap_or_default(), open.to_vec());
+    let path = schema["$ref"].as_str().or(schema["allOf"][0]["$ref"].as_str());
+    let referred = path
+        .filter(|path| !open.contains(path) && open.len() < 5)
+        .and_then(|path| root.pointer(path.strip_prefix('#')?));
+    for (key, value) in referred.unwrap_or(&schema["allOf"][0]).as_object().into_iter().flatten() {
+        fields.entry(key).or_insert_with(|| value.clone());
+    }
+    open.extend(path);
+    let inner = |schema: &Value| walk(schema, root, is_plain, &open);
     let kept = fields.iter().filter_map(|(key, value)| {
         Some(match key.as_str() {
             "type" | "description" | "required" | "enum" => (key.clone(), value.clone()),
@@ -34,7 +38,7 @@ fn walk(schema: &Value, root: &Value, is_plain: bool, depth: usize) -> Value {
         })
     });
     let mut simple = Value::Object(Map::from_iter(kept));
-    if is_plain && depth > 0 && simple["type"] == "object" && simple.get("properties").is_none() {
+    if is_plain && !std::ptr::eq(schema, root) && simple["type"] == "object" && simple.get("properties").is_none() {
         let description = format!("JSON text. {}", super::text(&simple["description"]));
         simple = json!({ "type": "string", "description": description.trim_end() });
     }
@@ -51,12 +55,13 @@ mod tests {
             "$schema": "x", "type": "object", "additionalProperties": false, "$defs": { "tag": { "const": "a" } },
             "properties": {
                 "lines": { "type": "array", "maxItems": 5, "items": { "type": "string", "maxLength": 100_000 } },
-                "maxLength": { "$ref": "#/$defs/tag" },
+                "maxLength": { "allOf": [{ "$ref": "#/$defs/tag" }], "description": "d" },
                 "args": { "type": "object" },
             },
         });
         let lines = json!({ "type": "array", "maxItems": 5, "items": { "type": "string" } });
-        let properties = json!({ "lines": lines, "maxLength": { "enum": ["a"] }, "args": { "type": "object" } });
+        let properties =
+            json!({ "lines": lines, "maxLength": { "description": "d", "enum": ["a"] }, "args": { "type": "object" } });
         assert_eq!(simplify(&schema, false), json!({ "type": "object", "properties": properties }));
         assert_eq!(simplify(&schema, true)["properties"]["args"]["type"], "string");
         assert!(simplify(&json!({ "properties": { "self": { "$ref": "#" } } }), false).to_string().len() < 400);

@@ -168,7 +168,7 @@ proptest! {
                 let event = json!({ "type": kind, "item": value, "delta": value, "content_block": value, "response": value, "choices": [{ "delta": value }] });
                 prop_assert!(assembly.take(&event.to_string(), None).is_ok());
             }
-            prop_assert!(assembly.finish().is_ok());
+            prop_assert!(assembly.finish().calls.len() <= 2 * events.len());
         }
     }
 }
