@@ -141,7 +141,10 @@ pub enum Action {
         /// The address of that provider's API
         #[arg(long, value_name = "URL", requires = "model")]
         base_url: Option<String>,
-        /// What it speaks [default: chat]
+        /// The variable or the secret that holds its key
+        #[arg(long, value_name = "NAME", requires = "model")]
+        key_env: Option<String>,
+        /// What it speaks; chat, unless it is well known or set already
         #[arg(long, requires = "model", value_parser = ["chat", "responses", "anthropic"])]
         protocol: Option<String>,
         /// Search by meaning too: builtin (English), multilingual, PROVIDER/MODEL, or off

@@ -81,8 +81,8 @@ async fn act() -> anyhow::Result<ExitCode> {
         }
         Action::Index { rebuild } => search::index(agent, rebuild, watcher, json).await,
         Action::Grants { change } => reports::grants(agent, change, json),
-        Action::Setup { model, base_url, protocol, embeddings } => {
-            let given = model.map(|model| Pick { model, base_url, protocol, key: None });
+        Action::Setup { model, base_url, key_env, protocol, embeddings } => {
+            let given = model.map(|model| Pick { model, base_url, key_env, protocol, key: None });
             setup::setup(agent, given, embeddings, watcher, json).await
         }
         Action::Models { provider } => setup::models(agent, provider, json).await,

@@ -28,6 +28,8 @@ pub struct Screen {
     running: Vec<(u32, String)>,
     /// The last tenth of a download that was reported in a pipe.
     tenths: u64,
+    /// The task's, and the one that last answered.
+    models: [String; 2],
 }
 
 impl Screen {
@@ -50,6 +52,7 @@ impl Screen {
             started: now,
             running: Vec::new(),
             tenths: 0,
+            models: Default::default(),
         }
     }
 
@@ -162,7 +165,8 @@ impl Screen {
                 ));
                 self.line(&dim("  Type y (once), c (this conversation), a (always here) or n, then Enter."));
             }
-            Event::Started { .. } => {}
+            Event::Started { model, .. } => self.models = [model.clone(), model],
+            Event::Spent { model, .. } => self.models[1] = model,
             Event::Result(report) => self.finish(&report),
         }
     }
@@ -256,6 +260,7 @@ impl Screen {
             (report.usage.cached > 0).then(|| format!("{} cached", percent(report.usage.cached, report.usage.input))),
         );
         facts.extend((report.usage.cost > 0.0).then(|| money(report.usage.cost)));
+        facts.extend((self.models[0] != self.models[1]).then(|| format!("by {}", self.models[1])));
         facts.push(format!("{:.1} s", self.started.elapsed().as_secs_f32()));
         facts.extend(
             (!report.changed.is_empty()).then(|| format!("`prentice undo` puts back {}", some_of(&report.changed, 3))),

@@ -127,7 +127,7 @@ async fn ask(agent: &Agent, watcher: &Watcher) -> Result<Pick> {
             let lacks_address =
                 agent.providers()?.iter().any(|found| found.name == provider && found.base_url.is_none());
             let base_url = lacks_address.then(|| input("Address", "https://RESOURCE.openai.azure.com")).transpose()?;
-            Pick { model: format!("{provider}/{}", input("Model", model)?), base_url, key, protocol: None }
+            Pick { model: format!("{provider}/{}", input("Model", model)?), base_url, key, ..Pick::default() }
         }
         Some(1) => {
             let (base_url, key) = (input("Address", "http://127.0.0.1:8080/v1")?, key("API key, if it needs one")?);
@@ -136,7 +136,7 @@ async fn ask(agent: &Agent, watcher: &Watcher) -> Result<Pick> {
                 [only] => only.clone(),
                 models => models[select("Model", models)?].clone(),
             };
-            Pick { model: format!("server/{model}"), base_url: Some(base_url), key, protocol: None }
+            Pick { model: format!("server/{model}"), base_url: Some(base_url), key, ..Pick::default() }
         }
         Some(_) => Pick { model: "builtin".into(), ..Pick::default() },
     })

@@ -177,3 +177,13 @@ fn an_image_is_sent_as_one_and_not_counted_as_text() {
     );
     assert!(run.result()["usage"]["input"].as_u64().unwrap() < 7000);
 }
+
+#[test]
+fn an_attachment_is_cut_further_once_the_window_turns_out_to_be_small() {
+    let world = World::new();
+    world.write("long", "word abc\n".repeat(9000));
+    world.server.script([error(400, "This model's maximum context length is 4096 tokens")]);
+    let run =
+        Run::of(world.command(&["run", "sum up"]).stdin(std::fs::File::open(world.workspace.join("long")).unwrap()));
+    assert!(run.code == 0 && tokenize(&world.server.posts()[1]).len() < 3000, "{}", run.stderr);
+}

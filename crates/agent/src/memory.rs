@@ -169,7 +169,7 @@ impl Agent {
         let (claim, (mut history, _)) = (self.places.claim(&conversation.id)?, conversation.load()?);
         history.secrets = settings.secrets(&store)?;
         let Some(model) = conversation
-            .choose_model(None)?
+            .chosen_model()?
             .or(conversation.last_model()?)
             .or(settings.model.clone())
             .filter(|_| !history.endings.is_empty())

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use prentice_core::secrets::{LONGEST, Secrets};
+use prentice_core::secrets::{LONGEST, Secrets, could_be_word, is_secret_name};
 use prentice_store::Store;
 use serde::Serialize;
 
@@ -89,19 +89,12 @@ impl Settings {
     pub fn secrets(&self, store: &Store) -> Result<Secrets> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        let variables = variables.filter(|(name, value)| {
-            let has =
-                |words: &str| name.split('_').any(|part| words.split(' ').any(|word| part.eq_ignore_ascii_case(word)));
-            let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_alphabetic());
-            let is_secret = has("password passwd pass") || (has("key apikey token secret credentials") && !is_word);
-            is_secret && !has("file path dir url id") && !value.starts_with('/')
-        });
+        // A password such as `postgres` is no secret, and masking it would garble all talk of that word.
+        let variables =
+            variables.filter(|(name, value)| is_secret_name(name) && !could_be_word(value) && !value.starts_with('/'));
         let keys = self.providers.iter().flat_map(|(provider, endpoint)| {
             let name = endpoint.api_key_env.clone().unwrap_or_else(|| key_name(provider));
-            let headers = endpoint
-                .headers
-                .iter()
-                .filter(|(header, _)| ["key", "token", "auth"].iter().any(|word| header.to_lowercase().contains(word)));
+            let headers = endpoint.headers.iter().filter(|(header, _)| is_secret_name(header));
             let headers = headers.filter_map(|(_, value)| Some(value.rsplit(' ').next()?.into()));
             endpoint
                 .key()
@@ -137,6 +130,9 @@ pub(crate) fn key_name(provider: &str) -> String {
 
 /// Fails unless `name` can be a variable's.
 pub fn check_name(name: &str) -> Result<()> {
+    if prentice_shell::variables::is_reserved(name) {
+        return Err(Error::Usage(format!("Commands need {name} as it is. Give the secret another name.")));
+    }
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
     if is_plain && (2..=100).contains(&name.len()) && !name.starts_with(|c: char| c.is_ascii_digit()) {
         return Ok(());

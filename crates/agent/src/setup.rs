@@ -7,7 +7,7 @@ use prentice_models::{Endpoint, Facts, Protocol, Remote, known, served_models};
 use serde::Serialize;
 
 use crate::models::{Choice, Roster};
-use crate::secrets::{Place, key_name};
+use crate::secrets::{Place, check_name, key_name};
 use crate::settings::Settings;
 use crate::{Agent, Error, Result};
 
@@ -43,6 +43,8 @@ pub struct Pick {
     pub model: String,
     pub base_url: Option<String>,
     pub protocol: Option<String>,
+    /// The variable or the secret that holds the key.
+    pub key_env: Option<String>,
     pub key: Option<String>,
 }
 
@@ -143,7 +145,18 @@ impl Agent {
         let path = self.places.settings();
         let (mut settings, provider) = (Settings::load(&path)?.0, pick.model.split('/').next().unwrap_or_default());
         let mut values = vec![(vec!["model"], pick.model.as_str())];
+        if let Some(variable) = &pick.key_env {
+            check_name(variable)?;
+            settings.providers.entry(provider.into()).or_default().api_key_env = Some(variable.clone());
+            values.push((vec!["providers", provider, "api_key_env"], variable));
+        }
         if let Some(base_url) = &pick.base_url {
+            if !pick.model.contains('/') {
+                return Err(Error::Usage(format!(
+                    "Put a name for the server before the model's, as in `mine/{}`.",
+                    pick.model
+                )));
+            }
             settings.providers.entry(provider.into()).or_default().base_url = Some(base_url.clone());
             values.push((vec!["providers", provider, "base_url"], base_url));
         }

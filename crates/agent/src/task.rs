@@ -7,6 +7,7 @@ use prentice_core::CancellationToken;
 use prentice_core::environment::{Access, Mode};
 use prentice_core::journal::Entry;
 use prentice_core::protocol::{Command, Event, Report};
+use prentice_core::secrets::placeholders;
 use prentice_core::task::Task;
 use prentice_core::text::{count, one_line};
 use prentice_learn::recall::Recollection;
@@ -92,6 +93,9 @@ impl Agent {
             return Err(Error::Usage(format!("--allow {unknown} names no secret. `prentice secrets set` stores one.")));
         }
         let text = secrets.mask(&named.as_ref().map(Named::text).or(options.text).unwrap_or_else(|| GO_ON.into()));
+        if placeholders(&text).next().is_some() {
+            events.notice("Your message has a secret. The model gets a placeholder, and commands can use the value until Prentice exits; `prentice secrets set` keeps one.");
+        }
         let title = one_line(&text, 20);
         let conversation = self.take_up(&store, options.conversation, &title)?;
         let mut claim = places.claim(&conversation.id)?;
@@ -102,6 +106,17 @@ impl Agent {
             Roster::new(&settings, &store, Some(&conversation)),
             matches!(settings.choose(&name)?, Choice::Builtin(_)),
         );
+        let keep_model = |does: bool| {
+            options
+                .model
+                .iter()
+                .filter(|_| does)
+                .try_for_each(|name| conversation.choose_model(&settings.locate_model(name)))
+        };
+        // A local one is kept even if it is down, so that the conversation stays local.
+        keep_model(settings.is_local(&name))?;
+        // Asking for a model by name ends its rest.
+        options.model.iter().try_for_each(|name| store.rest(name, std::time::Duration::ZERO))?;
         let summarizer = roster.cast("summarizer", settings.roles.get("summarizer").unwrap_or(&name));
         let model = match settings.roles.get("quick").filter(|_| !is_chosen && is_simple(&text) && named.is_none()) {
             Some(quick) => {
@@ -125,8 +140,13 @@ impl Agent {
             briefing::situation(&places.workspace, settings.sandbox.mode, &grants.held(), &settings.offered_secrets());
         let workspace =
             Workspace::new(places, claim.setup.clone(), settings.sandbox.clone(), grants, events.clone(), title)?;
-        let scene =
-            Scene { conversation, workspace: workspace.into(), recollection, setup: claim.setup.clone(), situation };
+        let scene = Scene {
+            conversation: conversation.clone(),
+            workspace: workspace.into(),
+            recollection,
+            setup: claim.setup.clone(),
+            situation,
+        };
         let Scene { conversation, workspace, recollection, .. } = &scene;
         events.send(Event::Started { conversation: conversation.id.clone(), model: name.clone() });
         store.take_news()?.into_iter().for_each(|text| events.memory(text));
@@ -141,6 +161,13 @@ impl Agent {
             }
         };
         desk.close();
+        // A mistyped name is not kept.
+        keep_model(!report.is_unanswered)?;
+        if placeholders(&report.answer).next().is_some() {
+            events.notice(
+                "The answer has a placeholder where a secret was masked. To keep the value, have it write a file.",
+            );
+        }
         let snapshot = workspace.close(&mut report).await;
         let has_begun = !history.newest_task().is_empty();
         if let Err(error) = history.record(
@@ -182,8 +209,7 @@ impl Agent {
     /// The model, and whether the user chose it for this conversation. A key that has turned up in the
     /// environment does not carry a conversation off the user's own machines.
     fn solver(&self, settings: &Settings, conversation: &Conversation, asked: Option<&str>) -> Result<(String, bool)> {
-        let located = asked.map(|name| settings.locate_model(name));
-        let (chosen, last) = (conversation.choose_model(located.as_deref())?, conversation.last_model()?);
+        let (chosen, last) = (conversation.chosen_model()?, conversation.last_model()?);
         let last = last.filter(|last| !settings.fallback.contains(last) && settings.roles.get("quick") != Some(last));
         let chosen = asked.map(String::from).or(chosen.filter(|name| settings.choose(name).is_ok()));
         let kept = last

@@ -1,11 +1,11 @@
 //! Keeping requests small. Each decision is a journal entry that changes the view and erases nothing.
 
 use crate::history::{Item, Step};
-use crate::journal::Entry;
+use crate::journal::{Entry, Said};
 use crate::model::{Message, ModelError, Request};
 use crate::protocol::Events;
 use crate::task::{Run, Stop};
-use crate::text::{count, head, one_line, paragraphs, tail};
+use crate::text::{count, head, one_line, paragraphs, tail, tokens};
 
 /// The newest outputs that stay whole.
 const KEEP: u32 = 3;
@@ -55,6 +55,14 @@ impl Run<'_> {
         }
         if crowded && self.size() > budget * 3 / 4 {
             self.fold(old).await?;
+        }
+        let limit = room(self.window) / 4;
+        let has_long_input = |said: &Said| said.attachment.is_some() && tokens(&said.context) > limit;
+        if crowded
+            && self.size() > room(self.window)
+            && self.history.items[self.history.folded..].iter().filter_map(Item::said).any(has_long_input)
+        {
+            self.record(Entry::Trimmed { limit })?;
         }
         while crowded && self.size() > room(self.window) {
             let Some(through) = self.history.unmasked().next().map(|step| step.number) else {

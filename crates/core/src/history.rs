@@ -170,6 +170,13 @@ impl History {
                 let changes = |step: &Step| step.number > before && step.number <= through && step.maskable() > 0;
                 self.displace(self.items.iter().position(|item| item.steps().iter().any(changes)));
             }
+            Entry::Trimmed { limit } => {
+                for item in &mut self.items {
+                    let Item::User { number, said, .. } = item else { continue };
+                    said.context = head_and_tail(&said.context.as_str().into(), limit, &format!("input:{number}"));
+                }
+                self.displace(Some(0));
+            }
             Entry::Folded { items, summary, limit } => {
                 (self.folded, self.summary) = (items.min(self.items.len()), summary);
                 self.digest = self.digest(limit);

@@ -55,6 +55,10 @@ pub enum Entry {
     Masked {
         through: u32,
     },
+    /// What came with each of the user's messages so far is shown within this many tokens.
+    Trimmed {
+        limit: usize,
+    },
     /// The first `items` items are shown as this summary, with `limit` tokens for earlier requests.
     Folded {
         items: usize,
@@ -125,7 +129,7 @@ impl Entry {
             | Self::Guidance { text }
             | Self::Folded { summary: text, .. }
             | Self::End { reason: Some(text), .. } => mask(text),
-            Self::Running { .. } | Self::Masked { .. } | Self::End { .. } => {}
+            Self::Running { .. } | Self::Masked { .. } | Self::Trimmed { .. } | Self::End { .. } => {}
         }
         let has_placeholder = |text: &str| placeholders(text).next().is_some();
         match self {

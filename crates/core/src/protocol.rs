@@ -56,6 +56,11 @@ pub enum Event {
     Reasoning {
         text: String,
     },
+    /// What a model call cost, and which model answered it.
+    Spent {
+        model: String,
+        usage: Usage,
+    },
     /// Slow work other than a step, such as a download. `total` is 0 when unknown.
     Progress {
         label: String,

@@ -58,6 +58,8 @@ impl Remote {
             .as_deref()
             .ok_or_else(|| wrong(format!("needs a base_url{}", variable.unwrap_or_default())))?;
         let (base, protocol) = (base.trim().trim_end_matches('/'), endpoint.protocol.unwrap_or_default());
+        // The whole address of a request is often given for its start.
+        let base = base.strip_suffix(protocol.path()).and_then(|base| base.strip_suffix('/')).unwrap_or(base);
         let url = Url::parse(base).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url
             .ok_or_else(|| wrong(format!("has the base_url `{base}`, which is not an http:// or https:// address")))?;
@@ -144,7 +146,10 @@ impl Remote {
             (Cause::Key, Some(variable), None) => {
                 format!("Put its key in {variable}, which is not set, or run `prentice secrets set {variable}`.")
             }
-            (Cause::Key, None, _) => format!("Run `prentice setup`, or set api_key_env under [providers.{provider}]."),
+            (Cause::Key, None, _) => format!(
+                "No key was sent: name its variable with api_key_env under [providers.{provider}], or run `prentice setup`."
+            ),
+            (Cause::Model, ..) if model.is_empty() => "It does not list its models; see its documentation.".into(),
             (Cause::Model, ..) if endpoint.vendor.is_some() || refusal.says(&["model"]) => {
                 format!("Check the name `{model}` against `prentice models {provider}`.")
             }

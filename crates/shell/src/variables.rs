@@ -35,6 +35,11 @@ const CACHES: [(&str, &str); 8] = [
     ("PIP_CACHE_DIR", "pip"),
 ];
 
+/// Whether every command gets a variable of this name.
+pub fn is_reserved(name: &str) -> bool {
+    KEPT.split_whitespace().chain(FIXED.map(|(name, _)| name)).chain(["TMPDIR"]).any(|reserved| reserved == name)
+}
+
 /// `policy` is `None` outside the sandbox, and `extra` names more variables to pass on.
 pub fn for_command(policy: Option<&crate::Policy>, extra: &[String], temp: &Path) -> Variables {
     let proxies = if policy.is_none_or(|policy| policy.network) { PROXIES } else { "" };

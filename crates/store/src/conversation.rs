@@ -69,13 +69,15 @@ impl Conversation {
         self.store.with(|db| db.query_one("SELECT workspace FROM conversations WHERE key = ?", [self.key], path))
     }
 
-    /// The model that the user has chosen for it, after choosing this one.
-    pub fn choose_model(&self, model: Option<&str>) -> Result<Option<String>, StoreError> {
+    /// The model that the user has chosen for it.
+    pub fn chosen_model(&self) -> Result<Option<String>, StoreError> {
+        self.store
+            .with(|db| db.query_one("SELECT model FROM conversations WHERE key = ?", [self.key], |row| row.get(0)))
+    }
+
+    pub fn choose_model(&self, model: &str) -> Result<(), StoreError> {
         self.store.with(|db| {
-            model
-                .map(|model| db.execute("UPDATE conversations SET model = ? WHERE key = ?", params![model, self.key]))
-                .transpose()?;
-            db.query_one("SELECT model FROM conversations WHERE key = ?", [self.key], |row| row.get(0))
+            db.execute("UPDATE conversations SET model = ? WHERE key = ?", params![model, self.key]).map(drop)
         })
     }
 

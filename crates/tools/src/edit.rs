@@ -65,6 +65,10 @@ impl Tool for FileWrite {
             match bytes.filter(|_| append == Some(true)) {
                 Some(bytes) if !can_take(bytes, &content) => fail(NOT_UTF8),
                 Some(bytes) => Ok([bytes, content.as_bytes()].concat()),
+                // That is how `file_read` shows the bytes of a legacy encoding.
+                None if content.contains(r"\x") && bytes.is_some_and(|bytes| str::from_utf8(bytes).is_err()) => {
+                    fail(NOT_UTF8)
+                }
                 None => Ok(content.into()),
             }
         };
@@ -83,7 +87,11 @@ fn patch(bytes: &[u8], old: &str, new: &str, secrets: &Secrets) -> Result<Vec<u8
     } else if !can_take(bytes, old) || !can_take(bytes, new) {
         return fail(NOT_UTF8);
     }
-    let found = find(bytes, old);
+    // The model cannot have meant a part of what it was not shown.
+    let (mut found, hidden) = (find(bytes, old), secrets.places(bytes));
+    found.retain(|range| {
+        !hidden.iter().any(|secret| [range.start, range.end].iter().any(|at| secret.start < *at && *at < secret.end))
+    });
     let [range] = found.as_slice() else { return fail(explain(bytes, old, &found, secrets)) };
     // In a legacy encoding, the second byte of a character can look like ASCII.
     if str::from_utf8(bytes).is_err()
@@ -169,6 +177,11 @@ mod tests {
         for (old, new) in [("old", "한"), ("한", "x"), ("A", "B")] {
             assert_eq!(patch(file, old, new).unwrap_err().to_string(), NOT_UTF8);
         }
+    }
+
+    #[test]
+    fn a_patch_never_lands_inside_a_secret() {
+        assert_eq!(patch(b"PASSWORD=Zq8080k\nPORT=8080", "8080", "1").unwrap(), b"PASSWORD=Zq8080k\nPORT=1");
     }
 
     #[test]

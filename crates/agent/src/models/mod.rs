@@ -82,8 +82,8 @@ impl Settings {
             Some(endpoint) if !model.is_empty() => Ok(Choice::Served { provider, model, endpoint }),
             None if name.starts_with(['/', '.']) || Path::new(name).exists() => Ok(Choice::Builtin(Some(name))),
             _ => {
-                let providers: Vec<_> =
-                    self.providers.keys().chain(known().iter().map(|known| &known.name)).map(String::as_str).collect();
+                let own = self.providers.keys().filter(|name| known().iter().all(|known| known.name != **name));
+                let providers = Vec::from_iter(own.chain(known().iter().map(|known| &known.name)).map(String::as_str));
                 Err(Error::Usage(format!(
                     "`{name}` is not a model. Write PROVIDER/MODEL, `builtin`, `builtin/REPO` or a path. The providers are {}; \
                      `prentice setup` adds one.",

@@ -3,6 +3,7 @@
 //! This guards against accidents, such as `cat .env`. A program that means to can always disguise a
 //! value, so what keeps a stored secret from it is the grant.
 
+mod assignments;
 mod needles;
 mod shapes;
 mod stream;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+pub use assignments::is_secret_name;
 use base64::Engine;
 use serde_json::Value;
 pub use stream::{LONGEST, Sieve, Veil};
@@ -25,7 +27,8 @@ const TAG_LENGTH: usize = 8;
 /// Of the values that were found by their shape, how many can be given to commands, and how many are
 /// recognised without the words around them.
 const MOST_SEEN: usize = 10_000;
-const MOST_SOUGHT: usize = 1000;
+const MOST_SOUGHT: usize = 500;
+const MOST_ALIKE: usize = 8;
 
 /// What a model is told beside a placeholder.
 pub const ADVICE: &str = "secrets are masked; keep each [secret:X] as it is in file tools, which restore it. \
@@ -42,7 +45,9 @@ struct Known {
     named: BTreeMap<String, String>,
     /// By their tags.
     seen: HashMap<String, String>,
+    /// The first `guarded` of them are the named values and their disguises.
     sought: Needles,
+    guarded: usize,
 }
 
 impl std::fmt::Debug for Secrets {
@@ -51,7 +56,7 @@ impl std::fmt::Debug for Secrets {
     }
 }
 
-/// The value as JSON, an address and base64 at any offset would hold it, and its lines.
+/// The value as JSON, an address, UTF-16 and base64 at any offset would hold it, and its lines.
 fn disguises(value: &str) -> impl Iterator<Item = String> {
     let json = crate::text::quoted(value);
     let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-._~".contains(&byte) {
@@ -64,7 +69,8 @@ fn disguises(value: &str) -> impl Iterator<Item = String> {
     });
     let lines = value.lines().map(str::trim).filter(|line| line.len() >= 20 && !line.starts_with("-----"));
     let escaped = [json.get(1..json.len() - 1).unwrap_or_default().into(), value.bytes().map(escape).collect()];
-    base64.chain(lines.map(Into::into)).chain(escaped).filter(|form: &String| form.len() >= 8)
+    let wide = Vec::from_iter(value.chars().map(String::from)).join("\0");
+    base64.chain([wide]).chain(lines.map(Into::into)).chain(escaped).filter(|form: &String| form.len() >= 8)
 }
 
 impl Known {
@@ -74,6 +80,10 @@ impl Known {
             let hash = blake3::Hasher::new().update(&self.salt).update(value.as_bytes()).finalize();
             hash.to_hex().chars().take(TAG_LENGTH).collect()
         })
+    }
+
+    fn may_mean(&self, tag: &str) -> bool {
+        is_hash(tag) || self.named.contains_key(tag)
     }
 
     fn misuse(&self, tag: &str) -> String {
@@ -89,7 +99,11 @@ impl Known {
 
     /// Adds the places of the known values to `ranges`, and joins those that overlap.
     fn locate(&self, bytes: &[u8], mut ranges: Vec<Range<usize>>) -> Vec<Range<usize>> {
-        self.sought.find(bytes, |part, value| part == value, &mut |_, range| ranges.push(range));
+        self.sought.find(bytes, |part, value| part == value, &mut |index, range| {
+            let is_letter = |at: usize| bytes.get(at).is_some_and(u8::is_ascii_alphabetic);
+            let is_inside_word = is_letter(range.start.wrapping_sub(1)) || is_letter(range.end);
+            ranges.extend((!is_inside_word || !could_be_word(&self.sought.all[index])).then_some(range));
+        });
         ranges.sort_unstable_by_key(|range| range.start);
         ranges.dedup_by(|next, kept| {
             let overlaps = next.start < kept.end;
@@ -106,7 +120,7 @@ impl Known {
             let value = &bytes[range.clone()];
             let is_distinct = value.iter().any(u8::is_ascii_digit) && value.iter().any(u8::is_ascii_alphabetic);
             if self.sought.all.len() < MOST_SOUGHT && value.len() >= 8 && (is_distinct || value.len() >= 20) {
-                str::from_utf8(value).into_iter().for_each(|value| self.sought.add(value.into()));
+                str::from_utf8(value).into_iter().for_each(|value| self.sought.add(value.into(), MOST_ALIKE));
             }
         }
         self.locate(bytes, shaped)
@@ -121,8 +135,13 @@ impl Known {
             masked.extend_from_slice(&bytes[at..range.start.max(at)]);
             [OPEN, &tag, "]"].iter().for_each(|part| masked.extend_from_slice(part.as_bytes()));
             at = range.end.min(span.end);
-            if self.seen.len() < MOST_SEEN && !self.named.contains_key(&tag) {
-                self.seen.entry(tag).or_insert_with(|| value.into());
+            if self.seen.len() < MOST_SEEN && !self.seen.contains_key(&tag) {
+                // What has a named value in it is not to be had without the grant.
+                let mut is_guarded = false;
+                self.sought.find(value.as_bytes(), |part, value| part == value, &mut |index, _| {
+                    is_guarded |= index < self.guarded
+                });
+                self.seen.extend((!is_guarded).then(|| (tag, value.into())));
             }
         }
         masked.extend_from_slice(&bytes[at..span.end]);
@@ -134,9 +153,9 @@ impl Secrets {
     pub fn new(salt: Vec<u8>, named: BTreeMap<String, String>) -> Self {
         let mut known = Known { salt, ..Known::default() };
         for value in named.values() {
-            [value.clone()].into_iter().chain(disguises(value)).for_each(|form| known.sought.add(form));
+            [value.clone()].into_iter().chain(disguises(value)).for_each(|form| known.sought.add(form, usize::MAX));
         }
-        Self(Arc::new(Mutex::new(Known { named, ..known })))
+        Self(Arc::new(Mutex::new(Known { named, guarded: known.sought.all.len(), ..known })))
     }
 
     /// The value of this name. Only a grant should lead here.
@@ -154,6 +173,11 @@ impl Secrets {
     /// What the placeholder of `value` says.
     pub fn tag(&self, value: &str) -> String {
         lock(&self.0).tag(value)
+    }
+
+    /// Where the secrets of a file are.
+    pub fn places(&self, file: &[u8]) -> Vec<Range<usize>> {
+        lock(&self.0).find(file, file.len())
     }
 
     pub fn are_in(&self, text: &str) -> bool {
@@ -208,10 +232,18 @@ impl Secrets {
         let (mut revealed, mut done) = (String::new(), 0);
         for (at, tag) in placeholders(text) {
             let placeholder = format!("{OPEN}{tag}]");
-            let value = match present.get(tag).copied().or(known.seen.get(tag).map(String::as_str)) {
-                Some(value) => value,
-                None if memchr::memmem::find(file, placeholder.as_bytes()).is_some() => continue,
-                None => return Err(known.misuse(tag)),
+            let is_literal = memchr::memmem::find(file, placeholder.as_bytes()).is_some();
+            // In another file, quotes and backslashes may need other escapes.
+            let seen = known.seen.get(tag).map(String::as_str).filter(|value| !value.contains(['"', '\'', '\\']));
+            let value = match (present.get(tag).copied(), is_literal) {
+                (Some(_), true) => {
+                    return Err(format!("the file has both {placeholder} and its value; change it with code_run"));
+                }
+                (Some(value), false) => value,
+                (None, true) => continue,
+                // Only where it could take a value's place is any tag taken for a secret's.
+                (None, false) if file.is_empty() && !known.may_mean(tag) => continue,
+                (None, false) => seen.ok_or_else(|| known.misuse(tag))?,
             };
             revealed.extend([text.get(done..at).unwrap_or_default(), value]);
             done = at + placeholder.len();
@@ -223,7 +255,7 @@ impl Secrets {
     /// or an empty variable, where a value belongs.
     pub fn variables(&self, script: &str) -> Result<Vec<(String, String)>, String> {
         let known = lock(&self.0);
-        if let Some((_, tag)) = placeholders(script).next() {
+        if let Some((_, tag)) = placeholders(script).find(|(_, tag)| known.may_mean(tag)) {
             return Err(known.misuse(tag));
         }
         let value = |tag: &str| known.seen.get(tag).cloned().ok_or_else(|| known.misuse(tag));
@@ -243,6 +275,10 @@ fn tags<'a>(text: &'a str, start: &'static str) -> impl Iterator<Item = (usize, 
     text.match_indices(start).filter_map(move |(at, _)| {
         Some((at, text.split_at(at + start.len()).1.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?))
     })
+}
+
+pub fn could_be_word(value: &str) -> bool {
+    value.len() < 13 && value.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
 
 fn is_hash(tag: &str) -> bool {

@@ -26,13 +26,14 @@ impl Needles {
         std::iter::successors(index(self.last[hash]), move |at| index(self.earlier[*at]))
     }
 
-    pub fn add(&mut self, needle: String) {
+    /// Unless `most` needles begin alike already, which would slow the search.
+    pub fn add(&mut self, needle: String, most: usize) {
         let ([first, second, third, ..], Ok(number)) = (needle.as_bytes(), u16::try_from(self.all.len() + 1)) else {
             return;
         };
         let hash = hash(u32::from_be_bytes([0, *first, *second, *third]));
         self.last.resize(1 << BITS, 0);
-        if self.alike(hash).all(|index| self.all[index] != needle) {
+        if self.alike(hash).count() < most && self.alike(hash).all(|index| self.all[index] != needle) {
             self.earlier.push(std::mem::replace(&mut self.last[hash], number));
             self.all.push(needle);
         }

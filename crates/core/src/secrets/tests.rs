@@ -30,6 +30,14 @@ fn keys_and_passwords_are_masked_however_they_are_written() {
         "db:\n  password: ‹correcthorse›\n  user: app",
         "postgres://app:‹s3c@ret›@db/x and https://x.io/?token=‹a1b2c3d4e5›&page=2",
         "Authorization: Basic ‹YWRtaW46b3BlbnNlc2FtZQ==›\ncurl -H 'X: Bearer ‹abc123def456›'",
+        r#"<password>‹Zq8fhw›</password> <add key="ApiKey" value="‹Zq8fhw73kd›"/> <key>Password</key><string>‹Zq9fhw›</string>"#,
+        "machine a login bob password ‹Zq8fhw73›\nENV DB_PASSWORD ‹Zq8fhw74›\nrequirepass ‹Zq8fhw75›\n_auth=‹Ym9iOlpxOGZodw==›",
+        "A_PASSWORD=‹ab;Zq8,f(h)&w›\nB_PASSWORD=‹$Zq8fhw›\nC_PASSWORD=‹.Xk29fj›\npassword=‹한글1234›\nGITHUB_TOKEN_WORK=‹Zq8fhw73kdPq›",
+        r#"{"password": "‹Zq8f\"hw\\73›", "apiKeys": ["‹Zq8fhw73kdPq›"], "pass": "‹Zq8fhw73kdPr›", "api_key": "‹test-key-12345›"}"#,
+        "- name: DB_PASSWORD\n  value: ‹Zq8fhw›\nsecret: |\n  ‹Zq8fhw73kdPq›\npassword: ‹MyDogRex›\nclient-key-data: ‹LS0tLS1CRUdJTiBSU0E1›",
+        r#"define('DB_PASSWORD', '‹Zq8fhw›'); const API_KEY: &str = "‹Zq8fhw73›"; setPassword("‹Zq9fhw›") **Password:** ‹Zq7fhw›"#,
+        "Server=x;Pwd=‹Zq8fhw73kd›; curl -u bob:‹Zq8fhw› x; mysql -uroot -p‹Zq9fhw›; WITH PASSWORD '‹Zq7fhw›'",
+        "Set the password to ‹Zq8fhw›. DB 비밀번호를 ‹Zq9fhw›로, API 키: ‹Zq8fhw73kd›, \u{1b}[31mPASSWORD\u{1b}[m\u{1b}[K=‹Zq7fhw›",
         "비밀번호는 ‹1234›야, my PIN is ‹4821›",
         "bot123456789:‹AAHdqTcvCH1vGWJxfSeofSAs0K5PALDsaw›/getMe ‹eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxMjM0In0.c2lnbmF0dXJl›.",
         "DB_TOKEN=‹a1b2c3d4e5›, and later just ‹a1b2c3d4e5›",
@@ -57,6 +65,10 @@ fn code_that_speaks_of_secrets_is_untouched() {
         "task-1234567890abcdefghij, .sk-folding-cube-spinner-big, npm_config_cache_folder_for_this_project",
         "commit 3f786850e387550fdab836ed7e6dc881de23001b, https://user:password@host:8080/a@b, first_pass = 1000",
         "if text.starts_with(\"-----BEGIN PRIVATE KEY-----\") { return ParsePrivateKeyFromText(text); }",
+        r#"token_encoding = "cl100k_base", render_pass = "forward", password_policy = "strict", PASSWORD_ITERATIONS=600000"#,
+        r#"pw = input("Password: ").strip() + "x"; "password_error": "Please enter a value", password: "required|min:8""#,
+        "let password = credentials\ntoken = sha256_digest\nprivate_key: Ed25519PrivateKey\n_lib.sk_X509_NAME_new_null()",
+        "The token is base64-encoded, and a password is 8-20 chars. Use password argon2_hash, pass 1234 to it. <password>${PW}</password>",
         "password=[secret:0123abcd] postgres://app:[secret:MINE]@db",
     ] {
         assert_eq!(secrets().mask(text), text);
@@ -74,12 +86,20 @@ fn a_placeholder_is_restored_or_refused() {
         secrets().reveal("[secret:0123abcd] [secret:X]", b"[secret:0123abcd]").unwrap(),
         "[secret:0123abcd] [secret:X]"
     );
+    let known = secrets();
+    let disguised = known.mask("cGxhaW4gd29yZHMgIm9ubHki");
+    assert!(
+        known.reveal(&disguised, b"").is_err()
+            && known.reveal("[secret:MINE]", format!("[secret:MINE] {KNOWN}").as_bytes()).is_err()
+    );
+    assert_eq!(Secrets::new(vec![], [("PW".into(), "test".into())].into()).mask("latest test"), "latest [secret:PW]");
     assert!(secrets().variables("echo $SECRET_0123abcd > .env").is_err());
 }
 
 fn text() -> impl Strategy<Value = String> {
     let cue = "password=|token is |sk-|://a:|-----BEGIN PRIVATE KEY-----\n|-----END PRIVATE KEY|plain words \"only\"";
-    proptest::string::string_regex(&format!("({cue}|[a-zA-Z0-9]{{9,45}}|[ \n\"'@:=\\\\한😀]){{0,14}}")).unwrap()
+    proptest::string::string_regex(&format!("({cue}|[a-zA-Z0-9]{{9,45}}|[ \n\"'@:=\\\\한😀<>&,(\x1b\\[]){{0,14}}"))
+        .unwrap()
 }
 
 proptest! {
