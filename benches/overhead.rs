@@ -40,21 +40,8 @@ impl Agent {
                 world.command(&["run", TASK])
             }
             Self::Codex => {
-                let settings = format!(
-                    "model = 'solver'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
-                     features = {{ plugins = false, apps = false }}\n[model_providers.mock]\nname = 'mock'\nbase_url = '{url}'\nwire_api = 'responses'"
-                );
-                world.write(world.home.join(".codex/config.toml"), settings);
-                world.write(world.root.join("tmp/keep"), "");
-                let mut command =
-                    world.program(peers().join("codex").canonicalize().expect("run `.ci/peers bench` first"));
-                command.env("TMPDIR", world.root.join("tmp")).args([
-                    "exec",
-                    "--skip-git-repo-check",
-                    "-s",
-                    "workspace-write",
-                    TASK,
-                ]);
+                let mut command = world.codex();
+                command.args(["exec", "--skip-git-repo-check", "-s", "workspace-write", TASK]);
                 command
             }
             Self::Nanobot => {

@@ -3,20 +3,27 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use prentice_agent::Learn;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 use prentice_agent::learn::record::Category;
+use prentice_agent::{Learn, Options, Which};
 use prentice_core::environment::{Access, Mode};
 use serde::de::DeserializeOwned;
 
 /// A personal agent that works on your computer, in a sandbox, and proves what it learns.
 #[derive(Parser)]
-#[command(version, after_help = "Start with:  prentice run \"How many lines does README.md have?\"")]
+#[command(
+    version,
+    after_help = "With no command, it opens the terminal interface. For one task:  prentice run \"What is in this folder?\""
+)]
 pub struct Arguments {
     #[command(subcommand)]
     pub action: Option<Action>,
+    #[command(flatten, next_help_heading = "Options of the terminal interface")]
+    pub taken: Taken,
+    #[command(flatten)]
+    pub how: How,
     /// Print JSON
-    #[arg(long, global = true)]
+    #[arg(long, global = true, help_heading = "Options")]
     pub json: bool,
 }
 
@@ -51,7 +58,19 @@ impl Arguments {
             }
             words.extend(theirs);
         }
-        Self::parse_from(words)
+        let mut root = Self::command();
+        let matches = root.try_get_matches_from_mut(words).unwrap_or_else(|error| error.exit());
+        // A sandbox or a cap that was asked for must not be dropped in silence.
+        let is_given = |id: &str| {
+            !["json", "help", "version"].contains(&id)
+                && matches.value_source(id) == Some(clap::parser::ValueSource::CommandLine)
+        };
+        if let Some(command) =
+            matches.subcommand_name().filter(|_| root.get_arguments().any(|one| is_given(one.get_id().as_str())))
+        {
+            root.error(clap::error::ErrorKind::ArgumentConflict, format!("options go after `{command}`")).exit();
+        }
+        Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
     }
 }
 
@@ -180,6 +199,14 @@ pub enum Action {
     },
     /// Check the settings, the store, the sandbox and the model
     Doctor,
+    /// Print the completions for a shell
+    #[command(
+        after_help = "For bash:  prentice completions bash > ~/.local/share/bash-completion/completions/prentice"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page, or write one for each command into a folder
+    #[command(after_help = "To install them:  prentice man ~/.local/share/man/man1")]
+    Man { folder: Option<PathBuf> },
 }
 
 #[derive(Subcommand)]
@@ -215,14 +242,26 @@ pub struct Run {
     /// What to do. With --continue or --resume it may be left out
     #[arg(required_unless_present_any = ["latest", "resume"])]
     pub task: Vec<String>,
+    #[command(flatten)]
+    pub taken: Taken,
+    #[command(flatten)]
+    pub how: How,
+}
+
+#[derive(Args)]
+pub struct Taken {
     /// Go on with this folder's last conversation
     #[arg(short = 'c', long = "continue")]
     pub latest: bool,
     /// Go on with a conversation by its id
     #[arg(long, value_name = "ID", conflicts_with = "latest")]
     pub resume: Option<String>,
-    #[command(flatten)]
-    pub how: How,
+}
+
+impl From<Taken> for Which {
+    fn from(Taken { latest, resume }: Taken) -> Self {
+        resume.map_or(if latest { Self::Latest } else { Self::New }, Self::Id)
+    }
 }
 
 #[derive(Args)]
@@ -250,6 +289,22 @@ pub struct How {
     pub commands: bool,
     #[command(flatten)]
     pub learning: Learning,
+}
+
+impl How {
+    pub fn options(&self) -> Options {
+        let Self { sandbox: mode, max_steps, max_tokens, max_cost, learning: Learning { learn }, .. } = *self;
+        Options {
+            model: self.model.clone(),
+            allow: self.allow.clone(),
+            mode,
+            max_steps,
+            max_tokens,
+            max_cost,
+            learn,
+            ..Options::default()
+        }
+    }
 }
 
 #[derive(Subcommand)]

@@ -1,34 +1,15 @@
 //! Tables and charts for a terminal.
 
 use console::{Alignment, Term, measure_text_width, pad_str, style, truncate_str};
+use prentice_core::text::eighths;
 
 use crate::print::{faint, inert, print};
 
 const BAR: usize = 16;
 const HEIGHT: usize = 5;
 
-/// `980`, `12.4k`, `3.1M`.
-pub fn short(count: u64) -> String {
-    match count as f64 {
-        ..999.5 => count.to_string(),
-        count @ ..99_950.0 => format!("{:.1}k", count / 1e3),
-        count @ ..999_500.0 => format!("{:.0}k", count / 1e3),
-        count @ ..999_950_000.0 => format!("{:.1}M", count / 1e6),
-        count => format!("{:.1}G", count / 1e9),
-    }
-}
-
-pub fn percent(part: u64, whole: u64) -> String {
-    format!("{:.0}%", 100.0 * part as f64 / whole.max(1) as f64)
-}
-
 fn width() -> usize {
     Term::stdout().size_checked().map_or(100, |(_, width)| usize::from(width).min(100))
-}
-
-/// In eighths of a cell. Anything above nothing is visible.
-fn eighths(value: f64, most: f64, cells: usize) -> usize {
-    if value > 0.0 { ((value / most * (cells * 8) as f64).round() as usize).max(1) } else { 0 }
 }
 
 pub struct Row {
@@ -63,8 +44,7 @@ pub fn table(title: &str, headings: &[&str], rows: &[Row]) {
         faint(right(&mut headings.iter().copied()).trim_end())
     ));
     for Row { name, size, cells } in rows {
-        let length = eighths(*size, most, bar.saturating_sub(1)).min(bar * 8);
-        let drawn = "█".repeat(length / 8) + ["", "▏", "▎", "▍", "▌", "▋", "▊", "▉"][length % 8];
+        let drawn = prentice_core::text::bar(*size, most, bar.saturating_sub(1));
         let (name, drawn) = (left(&format!("  {}", inert(name)), names), pad_str(&drawn, bar, Alignment::Left, None));
         print(&format!("{name}{}{}", style(drawn).cyan(), right(&mut cells.iter().map(String::as_str)).trim_end()));
     }

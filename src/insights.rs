@@ -7,28 +7,19 @@ use anyhow::Result;
 use console::style;
 use prentice_agent::insights::{Insights, Learning};
 use prentice_agent::{Agent, Total, Which};
-use prentice_core::text::{count, money, span};
+use prentice_core::text::{count, money, percent, short, span};
 
-use crate::chart::{self, Row, percent, short};
+use crate::chart::{self, Row};
 use crate::print::{faint, hang, inert, print, print_json, tell};
 
 fn time(seconds: f64) -> String {
     span(Duration::try_from_secs_f64(seconds).unwrap_or_default())
 }
 
-/// With a `+` if it leaves out calls whose price is not known.
-fn cost(total: &Total) -> String {
-    match total.unpriced {
-        0 => money(total.cost),
-        _ if total.cost == 0.0 => "?".into(),
-        _ => format!("{}+", money(total.cost)),
-    }
-}
-
 fn heading(lead: &str, total: &Total) {
     let (tokens, cached, calls) =
         (short(total.tokens()), percent(total.cached, total.input), count(total.calls as usize, "call"));
-    let facts = format!("{} · {tokens} tokens · {cached} cached · {calls} · {}", cost(total), time(total.seconds));
+    let facts = format!("{} · {tokens} tokens · {cached} cached · {calls} · {}", total.price(), time(total.seconds));
     print(&hang(&style(format!("{lead:<14}")).bold().to_string(), &facts));
 }
 
@@ -45,9 +36,7 @@ pub fn insights(agent: &Agent, days: u32, limit: usize, json: bool) -> Result<Ex
         }
         return Ok(ExitCode::SUCCESS);
     }
-    // Where money says little, tokens set the bars.
-    let by_money = total.cost > 0.0 && total.unpriced * 2 < total.calls;
-    let size = |total: &Total| if by_money { total.cost } else { total.tokens() as f64 };
+    let (by_money, size) = (insights.is_by_money(), |total: &Total| insights.size(total));
     heading(&period, total);
     let today = insights.days.last().cloned().unwrap_or_default();
     (days > 1).then(|| heading("Today", &today));
@@ -72,7 +61,7 @@ pub fn insights(agent: &Agent, days: u32, limit: usize, json: bool) -> Result<Ex
             },
             size: size(total),
             cells: vec![
-                cost(total),
+                total.price(),
                 short(total.tokens()),
                 percent(total.cached, total.input),
                 short(total.calls),
@@ -88,7 +77,13 @@ pub fn insights(agent: &Agent, days: u32, limit: usize, json: bool) -> Result<Ex
     let rows = Vec::from_iter(tools.iter().take(limit).map(|tool| Row {
         name: tool.name.clone(),
         size: tool.tokens as f64,
-        cells: vec![cost(&tool.reading), short(tool.tokens), short(tool.failed), short(tool.steps), time(tool.seconds)],
+        cells: vec![
+            tool.reading.price(),
+            short(tool.tokens),
+            short(tool.failed),
+            short(tool.steps),
+            time(tool.seconds),
+        ],
     }));
     (!rows.is_empty()).then(|| chart::table("By tool", &["cost", "output", "failed", "steps", "time"], &rows));
     learning(&insights.learning);
@@ -111,7 +106,7 @@ fn learning(Learning { spent, uses, tokens_saved, cost_saved }: &Learning) {
         Row {
             name: format!("spent in {}", count(spent.calls as usize, "call")),
             size: spent.tokens() as f64,
-            cells: vec![cost(spent), short(spent.tokens())],
+            cells: vec![spent.price(), short(spent.tokens())],
         },
         Row {
             name: format!("saved by {}", count(*uses, "skill use")),

@@ -3,6 +3,7 @@
 mod arguments;
 mod chart;
 mod insights;
+mod interface;
 mod keyboard;
 mod memory;
 mod print;
@@ -15,6 +16,7 @@ mod setup;
 mod skills;
 mod watcher;
 
+use std::io::IsTerminal;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
@@ -40,19 +42,40 @@ fn main() -> ExitCode {
     })
 }
 
+fn has_terminal() -> bool {
+    std::io::stdin().is_terminal()
+        && std::io::stdout().is_terminal()
+        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
 async fn act() -> anyhow::Result<ExitCode> {
     if prentice_agent::is_learner() {
         return Ok(Agent::open(Events::channel().0)?.learn_in_background().await.map(|()| ExitCode::SUCCESS)?);
     }
-    let (Arguments { action, json }, (events, heard)) = (Arguments::read(), Events::channel());
+    let (Arguments { action, taken, how, json }, (events, heard)) = (Arguments::read(), Events::channel());
     let action = match action {
+        None if !json && has_terminal() => return interface::open(taken.into(), how).await,
         None => return Ok(Arguments::command().print_help().map(|()| ExitCode::SUCCESS)?),
+        Some(Action::Completions { shell }) => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "prentice", &mut script);
+            print::print(String::from_utf8_lossy(&script).trim_end());
+            return Ok(ExitCode::SUCCESS);
+        }
+        Some(Action::Man { folder }) => {
+            match folder {
+                Some(folder) => std::fs::create_dir_all(&folder)
+                    .and_then(|()| clap_mangen::generate_to(Arguments::command(), folder))?,
+                None => clap_mangen::Man::new(Arguments::command()).render(&mut std::io::stdout())?,
+            }
+            return Ok(ExitCode::SUCCESS);
+        }
         Some(Action::Run(arguments)) => return run::run(Agent::open(events), heard, run::task(arguments)?, json).await,
         Some(Action::Skills { action: Some(SkillAction::Run(RunSkill { name, args, how })) }) => {
             return run::run(
                 Agent::open(events),
                 heard,
-                (Options { skill: Some((name, args)), ..Options::default() }, how),
+                (Options { skill: Some((name, args)), ..how.options() }, how),
                 json,
             )
             .await;
@@ -61,7 +84,7 @@ async fn act() -> anyhow::Result<ExitCode> {
     };
     let (agent, watcher) = (&Agent::open(events)?, Watcher::start(heard));
     match action {
-        Action::Run(_) => unreachable!("a task draws its own events"),
+        Action::Run(_) | Action::Completions { .. } | Action::Man { .. } => unreachable!("these need no watcher"),
         Action::Undo { redo } => reports::undo(agent, redo, json),
         Action::Accept { yes, drop } => reports::accept(agent, yes, drop, json),
         Action::Memory { action } => memory::memory(agent, action, watcher, json).await,

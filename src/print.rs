@@ -3,17 +3,7 @@
 use std::io::Write;
 
 use console::{Style, style};
-
-/// `text` with control characters made visible, so that a terminal shows them and never obeys them.
-pub fn inert(text: &str) -> String {
-    let is_active = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.replace("\r\n", "\n")
-        .chars()
-        .map(|c| if is_active(c) { c.escape_debug().to_string() } else { c.to_string() })
-        .collect()
-}
+pub use prentice_tui::words::inert;
 
 /// A line of progress. A closed pipe is the reader's choice, not an error.
 pub fn tell(line: &str) {

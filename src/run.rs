@@ -19,14 +19,14 @@ use crate::screen::Screen;
 const READING_TIME: Duration = Duration::from_millis(250);
 
 /// What `prentice run` asks for.
-pub fn task(Run { task, latest, resume, how }: Run) -> Result<(Options, How), Error> {
+pub fn task(Run { task, taken, how }: Run) -> Result<(Options, How), Error> {
     let text = Some(task.join(" ")).filter(|text| !text.trim().is_empty());
-    let conversation = resume.map_or(if latest { Which::Latest } else { Which::New }, Which::Id);
+    let conversation = Which::from(taken);
     if text.is_none() && matches!(conversation, Which::New) {
         return Err(Error::Usage("The task is empty. Say what to do.".into()));
     }
     let attachment = (!how.commands && !std::io::stdin().is_terminal()).then(|| Box::new(std::io::stdin()) as _);
-    Ok((Options { text, attachment, conversation, ..Options::default() }, how))
+    Ok((Options { text, attachment, conversation, ..how.options() }, how))
 }
 
 pub async fn run(
@@ -43,13 +43,6 @@ pub async fn run(
         relay_commands(commands.clone());
     }
     let options = Options {
-        model: arguments.model,
-        mode: arguments.sandbox,
-        allow: arguments.allow,
-        max_steps: arguments.max_steps,
-        max_tokens: arguments.max_tokens,
-        max_cost: arguments.max_cost,
-        learn: arguments.learning.learn,
         attended: arguments.commands || (keyboard.is_some() && !json && std::io::stderr().is_terminal()),
         ..options
     };

@@ -5,11 +5,10 @@ use std::time::{Duration, Instant};
 
 use console::{Style, Term, truncate_str};
 use indicatif::{DecimalBytes, HumanCount, ProgressBar, ProgressDrawTarget, ProgressStyle};
-use prentice_core::environment::Access;
 use prentice_core::protocol::{Event, Outcome, Report};
-use prentice_core::text::{count, money, one_line, some_of};
+use prentice_core::text::{count, money, percent, some_of};
+use prentice_tui::words;
 
-use crate::chart::percent;
 use crate::print::{coloured_diff, dim, inert, notice, paint, print, tell};
 
 pub struct Screen {
@@ -137,16 +136,12 @@ impl Screen {
                 self.since = Instant::now();
                 self.running.push((
                     step,
-                    format!(
-                        "{} {}",
-                        paint(&name, Style::new().bold()),
-                        inert(&one_line(&subject.trim().replace('\n', " ⏎ "), 80))
-                    ),
+                    format!("{} {}", paint(&name, Style::new().bold()), inert(&words::subject(&subject))),
                 ));
             }
             Event::Output { step, text, failed } => self.step(step, &text, failed),
             Event::Notice { text } => self.line(&notice(&text)),
-            Event::Memory { text } => self.line(&format!("{} {}", paint("◆", Style::new().magenta()), dim(&text))),
+            Event::Memory { text, .. } => self.line(&format!("{} {}", paint("◆", Style::new().magenta()), dim(&text))),
             Event::Question { question, choices, .. } => {
                 self.line(&format!(
                     "{} {}",
@@ -157,17 +152,17 @@ impl Screen {
             }
             Event::GrantRequest { access, reason, .. } => {
                 self.line(&coloured_diff(&reason));
-                let wanted: Vec<_> = access.iter().map(explain).collect();
                 self.line(&format!(
                     "{} {}",
                     paint("?", Style::new().cyan().bold()),
-                    paint(&format!("Allow {}?", wanted.join(" and ")), Style::new().bold())
+                    paint(&words::request(&access), Style::new().bold())
                 ));
                 self.line(&dim("  Type y (once), c (this conversation), a (always here) or n, then Enter."));
             }
             Event::Started { model, .. } => self.models = [model.clone(), model],
             Event::Spent { model, .. } => self.models[1] = model,
             Event::Result(report) => self.finish(&report),
+            _ => {}
         }
     }
 
@@ -211,26 +206,9 @@ impl Screen {
         let mark = if failed { paint("✗", Style::new().red()) } else { paint("✓", Style::new().green()) };
         let call = self.running.remove(index).1;
         self.line(&self.fit(&format!("{mark} {call}")));
-        let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
-        let (body, remarks) = lines.split_at(
-            lines.iter().rposition(|line| !(line.starts_with('[') && line.ends_with(']'))).map_or(0, |last| last + 1),
-        );
-        let is_routine = |remark: &&str| ["exit 0", "no files changed"].contains(remark);
-        let remarks = remarks
-            .iter()
-            .map(|remark| remark.trim_matches(['[', ']']))
-            .map(|remark| remark.split(';').next().unwrap_or(remark))
-            .filter(|remark| !is_routine(remark));
-        let body = match body {
-            [] => None,
-            [first, ..] if first.starts_with("Blocked:") => Some("blocked".into()),
-            [only] => Some(one_line(only, 60)),
-            [.., last] if failed => Some(one_line(last, 60)),
-            _ => (!text.ends_with(" lines]")).then(|| count(body.len(), "line")),
-        };
-        let parts: Vec<_> = body.into_iter().chain(remarks.map(Into::into)).collect();
-        if !parts.is_empty() {
-            self.line(&self.fit(&dim(&format!("  {}", parts.join(" · ")))));
+        let outcome = words::outcome(text, failed);
+        if !outcome.is_empty() {
+            self.line(&self.fit(&dim(&format!("  {outcome}"))));
         }
     }
 
@@ -272,16 +250,5 @@ impl Screen {
         if report.usage.input > 0 && std::io::stderr().is_terminal() {
             tell(&dim(&facts.join(" · ")));
         }
-    }
-}
-
-fn explain(access: &Access) -> String {
-    match access {
-        Access::Network => "the network".into(),
-        Access::Localhost => "this machine's own services".into(),
-        Access::Read(path) => format!("reading {}", path.display()),
-        Access::Write(path) => format!("writing {}", path.display()),
-        Access::Secret(name) => format!("using the secret {name}"),
-        Access::Full => "running outside the sandbox".into(),
     }
 }

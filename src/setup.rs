@@ -9,9 +9,8 @@ use dialoguer::theme::ColorfulTheme;
 use dialoguer::{Input, Password, Select};
 use prentice_agent::Agent;
 use prentice_agent::setup::{Pick, hosted, models_at};
-use prentice_core::text::money;
+use prentice_core::text::{money, short};
 
-use crate::chart::short;
 use crate::print::{complain, faint, hang, inert, tell};
 use crate::reports::{list, one};
 use crate::watcher::Watcher;
@@ -31,21 +30,7 @@ pub async fn setup(
         }
     }
     let asks = given.is_none() && !json && std::io::stdin().is_terminal() && std::io::stderr().is_terminal();
-    let (pick, path) = loop {
-        let pick = match &given {
-            Some(given) => given.clone(),
-            None if asks => ask(agent, &watcher).await?,
-            None => Pick {
-                model: agent.offers().await?.into_iter().next().map_or("builtin".into(), |offer| offer.model),
-                ..Pick::default()
-            },
-        };
-        tell(&format!("Trying {}…", inert(&pick.model)));
-        match agent.choose(&pick).await {
-            Err(error) if asks => complain(&error.to_string()),
-            saved => break (pick, saved?),
-        }
-    };
+    let (pick, path) = pick(agent, given, asks, &watcher).await?;
     drop(watcher);
     if asks {
         let choices = [
@@ -57,9 +42,32 @@ pub async fn setup(
             choices[select("Search memory by meaning too?", &choices.map(|choice| choice.1.into()))?].0,
         )?;
     }
-    let saved =
-        format!("Saved {} in {}.\nNow try:  prentice run \"What is in this folder?\"", pick.model, path.display());
+    let saved = format!("Saved {} in {}.\nNow run `prentice`.", pick.model, path.display());
     one(&serde_json::json!({ "model": pick.model, "settings": path }), json, &saved)
+}
+
+/// The model that was saved, and where. With `asks`, the user chooses until one works.
+pub async fn pick(
+    agent: &Agent,
+    given: Option<Pick>,
+    asks: bool,
+    watcher: &Watcher,
+) -> Result<(Pick, std::path::PathBuf)> {
+    loop {
+        let pick = match &given {
+            Some(given) => given.clone(),
+            None if asks => ask(agent, watcher).await?,
+            None => Pick {
+                model: agent.offers().await?.into_iter().next().map_or("builtin".into(), |offer| offer.model),
+                ..Pick::default()
+            },
+        };
+        tell(&format!("Trying {}…", inert(&pick.model)));
+        match agent.choose(&pick).await {
+            Err(error) if asks => complain(&error.to_string()),
+            saved => return Ok((pick, saved?)),
+        }
+    }
 }
 
 pub async fn models(agent: &Agent, provider: Option<String>, json: bool) -> Result<ExitCode> {

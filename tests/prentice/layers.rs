@@ -1,7 +1,7 @@
 //! Imports point down the table in ARCHITECTURE.md.
 
-const ROWS: [&[&str]; 4] =
-    [&["core"], &["models", "local", "shell", "store", "snapshots"], &["tools", "learn"], &["agent"]];
+const ROWS: [&[&str]; 5] =
+    [&["core"], &["models", "local", "shell", "store", "snapshots"], &["tools", "learn"], &["agent"], &["tui"]];
 const WITHIN_A_ROW: [(&str, &str); 2] = [("local", "models"), ("snapshots", "store")];
 
 #[test]

@@ -12,6 +12,7 @@ mod files;
 mod gate;
 mod grants;
 mod install;
+mod interface;
 mod journal;
 mod layers;
 mod learning;

@@ -6,6 +6,7 @@ pub mod learning;
 pub mod machine;
 pub mod protocols;
 pub mod server;
+pub mod terminal;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -128,6 +129,23 @@ impl World {
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = self.program(self.machine.binary());
         command.args(arguments);
+        command
+    }
+
+    /// Codex, with this world's model.
+    pub fn codex(&self) -> Command {
+        let settings = format!(
+            "model = 'solver'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
+             features = {{ plugins = false, apps = false }}\nprojects.'{}'.trust_level = 'trusted'\n\
+             [model_providers.mock]\nname = 'mock'\nbase_url = '{}/v1'\nwire_api = 'responses'",
+            self.workspace.display(),
+            self.server.url
+        );
+        self.write(self.home.join(".codex/config.toml"), settings);
+        self.write(self.root.join("tmp/keep"), "");
+        let mut command =
+            self.program(everyday::peers().join("codex").canonicalize().expect("run `.ci/peers bench` first"));
+        command.env("TMPDIR", self.root.join("tmp"));
         command
     }
 

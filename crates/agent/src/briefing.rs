@@ -88,6 +88,11 @@ pub fn situation(root: &Path, mode: Mode, granted: &[Access], secrets: &[String]
     )
 }
 
+pub fn attachment(file: &str, text: &str) -> String {
+    let text = text.replace("</attachment>", "<\\/attachment>");
+    format!("<attachment file={}>\n{}\n</attachment>", prentice_core::text::quoted(file), text.trim_end())
+}
+
 /// Keeps piped input for `recall`, and as a file for commands. Gives it with the words that present it.
 pub fn attach(
     input: impl Read,
@@ -108,11 +113,7 @@ pub fn attach(
     let body = capture.take(true);
     let shown = match small {
         true => preview(INPUT, body.text.as_bytes()),
-        false => {
-            let text =
-                head_and_tail(&body, limit, &format!("input:{number}")).replace("</attachment>", "<\\/attachment>");
-            format!("<attachment file=\"{INPUT}\">\n{}\n</attachment>", text.trim_end())
-        }
+        false => attachment(INPUT, &head_and_tail(&body, limit, &format!("input:{number}"))),
     };
     Ok(Some((body, shown)))
 }

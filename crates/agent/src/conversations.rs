@@ -102,6 +102,16 @@ impl Agent {
             .ok_or_else(|| Error::Usage(format!("There is no conversation {id}. `prentice conversations` lists them.")))
     }
 
+    /// The same by its id, or an error if there is none.
+    pub fn find(&self, which: Which) -> Result<Which> {
+        self.places.policy()?;
+        if matches!(which, Which::New) {
+            Ok(which)
+        } else {
+            Ok(Which::Id(self.conversation(&self.store()?, which)?.id))
+        }
+    }
+
     pub fn messages(&self, which: Which) -> Result<Vec<Message>> {
         let store = self.store()?;
         Ok(store.messages(&self.conversation(&store, which)?.id)?)

@@ -32,20 +32,24 @@ impl Desk {
         cancel: &CancellationToken,
     ) {
         while let Some(command) = commands.recv().await {
-            match command {
-                Command::Steer { text } => steering
-                    .send(text)
-                    .into_iter()
-                    .for_each(|()| self.events.notice("The model will read that before its next step.")),
-                Command::Cancel => cancel.cancel(),
-                Command::Leave => self.close(),
-                Command::Answer { id, .. } | Command::Grant { id, .. } => {
-                    drop(lock(&self.waiting).remove(&id).map(|asker| asker.send(command)))
-                }
-            }
+            matches!(command, Command::Steer { .. })
+                .then(|| self.events.notice("The model will read that before its next step."));
+            self.take(command, &steering, cancel);
         }
         self.close();
         std::future::pending().await
+    }
+
+    pub fn take(&self, command: Command, steering: &mpsc::UnboundedSender<String>, cancel: &CancellationToken) {
+        match command {
+            Command::Steer { text } | Command::Say { text, .. } => drop(steering.send(text)),
+            Command::Cancel => cancel.cancel(),
+            Command::Leave => self.close(),
+            Command::Answer { id, .. } | Command::Grant { id, .. } => {
+                drop(lock(&self.waiting).remove(&id).map(|asker| asker.send(command)))
+            }
+            Command::ListFiles => {}
+        }
     }
 
     /// From now on nobody answers.

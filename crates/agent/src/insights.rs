@@ -32,6 +32,17 @@ pub struct Learning {
     pub cost_saved: f64,
 }
 
+impl Insights {
+    /// Where money says little, charts go by tokens.
+    pub fn is_by_money(&self) -> bool {
+        self.total.cost > 0.0 && self.total.unpriced * 2 < self.total.calls
+    }
+
+    pub fn size(&self, total: &Total) -> f64 {
+        if self.is_by_money() { total.cost } else { total.tokens() as f64 }
+    }
+}
+
 impl Agent {
     /// For today and the days before it, `days` in all.
     pub fn insights(&self, days: u32) -> Result<Insights> {

@@ -218,7 +218,9 @@ impl Agent {
             self.until_busy_is(false).await;
         }
         self.events.progress("Learning", 0, 0);
-        let roster = Roster::new(settings, store, queued.conversation.as_ref());
+        let mut apart = settings.clone();
+        apart.loaded = Default::default();
+        let roster = Roster::new(&apart, store, queued.conversation.as_ref());
         let [distiller, curator] = [0, 1].map(|role| roster.cast(ROLES[role], &names[role]));
         let memory = Arc::new(self.within(lesson.workspace.as_ref()).memory_in(store.clone(), settings)?);
         let cancel = &cancel.child_token();

@@ -15,6 +15,7 @@ mod places;
 mod prober;
 pub mod prompt;
 pub mod secrets;
+mod session;
 mod settings;
 pub mod setup;
 pub mod skills;
@@ -22,6 +23,8 @@ mod survey;
 mod task;
 pub mod undo;
 mod workspace;
+
+use std::sync::{Arc, Mutex};
 
 pub use learning::is_learner;
 use prentice_core::environment::Access;
@@ -61,22 +64,38 @@ fn cannot(what: &str, path: &std::path::Path) -> impl FnOnce(std::io::Error) -> 
     move |error| Error::Failed(format!("Cannot {what} {}: {error}.", path.display()))
 }
 
+type Stamps = [Option<std::time::SystemTime>; 2];
+
 /// Prentice in one workspace: the current folder.
+#[derive(Clone)]
 pub struct Agent {
     places: Places,
     events: Events,
+    /// With when their files were changed. They hold the loaded models and the secrets found, from one task to the next.
+    kept: Arc<Mutex<Option<(Stamps, Settings)>>>,
 }
 
 impl Agent {
     pub fn open(events: Events) -> Result<Self> {
-        Ok(Self { places: Places::find()?, events })
+        Ok(Self { places: Places::find()?, events, kept: Arc::default() })
     }
 
     /// Warns of each key that is not understood.
     fn settings(&self) -> Result<Settings> {
+        let stamps = [self.places.settings(), self.places.home.join(secrets::FILE)]
+            .map(|path| path.metadata().and_then(|found| found.modified()).ok());
+        let mut kept = prentice_core::lock(&self.kept);
+        if let Some((_, settings)) = kept.as_ref().filter(|(read, _)| *read == stamps) {
+            return Ok(settings.clone());
+        }
         let (settings, warnings) = Settings::load(&self.places.settings())?;
         warnings.into_iter().for_each(|warning| self.events.notice(warning));
-        Ok(settings)
+        Ok(kept.insert((stamps, settings)).1.clone())
+    }
+
+    /// There are no settings, and no key that would do in their place.
+    pub fn needs_setup(&self) -> bool {
+        !self.places.settings().exists() && self.settings().is_ok_and(|settings| settings.default_model() == "builtin")
     }
 
     fn store(&self) -> Result<Store> {
@@ -85,7 +104,7 @@ impl Agent {
 
     /// The same, in another workspace.
     fn within(&self, workspace: &std::path::Path) -> Self {
-        Self { places: Places { workspace: workspace.into(), ..self.places.clone() }, events: self.events.clone() }
+        Self { places: Places { workspace: workspace.into(), ..self.places.clone() }, ..self.clone() }
     }
 
     /// What is always allowed in this workspace.

@@ -12,6 +12,7 @@ use prentice_core::model::{Call, Profile, Reply};
 use prentice_core::protocol::{Event, Outcome, Report};
 use prentice_core::task::{Monitor, Opening, Task};
 use prentice_core::text::{command_line, decode, quoted};
+use prentice_core::tool::{Context, Output};
 use prentice_learn::Memory;
 use prentice_learn::dictation::Dictation;
 use prentice_learn::recall::Recollection;
@@ -23,6 +24,9 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use crate::survey::survey;
 use crate::workspace::Workspace;
 use crate::{Agent, Error, Result, briefing};
+
+/// Of the files that one message names.
+const MOST_NAMED: usize = 10;
 
 /// What one task works with, besides its models.
 pub struct Scene {
@@ -104,6 +108,7 @@ impl Agent {
                 return Ok(ControlFlow::Break(report));
             };
             let mut said = self.brief(scene, history, text, attachment, profile, task.budget.context).await?;
+            attach_named(&mut said, scene, task, history, profile).await;
             let taken = taken
                 .filter(|_| !is_small)
                 .map(|taken| taken.reason.unwrap_or_else(|| "That is saved in memory.".into()));
@@ -220,6 +225,37 @@ impl Agent {
         }
         context.retain(|part| !part.is_empty());
         Ok(Said { context: context.join("\n"), ..said })
+    }
+}
+
+/// Each file that the words name as `@path` or `@"a path"` comes with them, as `file_read` gives it.
+async fn attach_named(said: &mut Said, scene: &Scene, task: Task<'_>, history: &History, profile: Profile) {
+    let starts = said
+        .text
+        .match_indices('@')
+        .map(|(at, _)| said.text.split_at(at))
+        .filter(|(before, _)| !before.ends_with(|c: char| c.is_ascii_alphanumeric()));
+    let paths = starts.filter_map(|(_, named)| {
+        let whole = named
+            .strip_prefix("@\"")
+            .map_or(named.get(1..)?.split_whitespace().next(), |quoted| quoted.split('"').next())?;
+        // A comma or a Korean particle may follow at once.
+        [whole, whole.trim_end_matches(|c: char| !c.is_ascii_alphanumeric())]
+            .into_iter()
+            .find(|path| !path.is_empty() && scene.workspace.peek(path.as_ref()).is_some())
+    });
+    let paths = Vec::from_iter(paths.take(MOST_NAMED).map(String::from));
+    let context = Context { history, limit: briefing::limit(task.budget.context, profile.window) / paths.len().max(2) };
+    let Some(reader) =
+        task.tools.iter().find(|tool| !paths.is_empty() && !profile.small && tool.spec().name == "file_read")
+    else {
+        return;
+    };
+    for path in paths {
+        let output =
+            reader.call(&serde_json::json!({ "path": path }).to_string(), &context).await.unwrap_or_else(Output::from);
+        said.context += &format!("\n{}", briefing::attachment(&path, &output.to_text()));
+        said.images.extend(output.image);
     }
 }
 

@@ -68,7 +68,8 @@ impl Agent {
                 Message::User { text, .. } if index == 0 && history.is_folded() => {
                     texts.push(("summary", text.clone()))
                 }
-                Message::User { text, context } => {
+                Message::User { text, context, images: attached } => {
+                    images += attached.len();
                     texts.extend([("your words", text.clone()), ("recalled and attached", context.clone())])
                 }
                 Message::Assistant(reply) => {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::settings::{Settings, write_private};
 use crate::{Agent, Error, Result, cannot};
 
+pub(crate) const FILE: &str = "secrets.json";
 /// A shorter value would be masked inside ordinary words.
 const SHORTEST: usize = 4;
 /// The same, for a value that the user did not store as a secret. Local servers take keys such as `none`.
@@ -40,7 +41,7 @@ pub(crate) struct Vault(PathBuf);
 
 impl Vault {
     pub fn of(home: &Path) -> Self {
-        Self(home.join("secrets.json"))
+        Self(home.join(FILE))
     }
 
     fn index(&self) -> Result<BTreeMap<String, Option<String>>> {
@@ -87,6 +88,11 @@ impl Vault {
 impl Settings {
     /// Those that are stored, the providers' keys, and the variables whose names say that they are secret.
     pub fn secrets(&self, store: &Store) -> Result<Secrets> {
+        let salt = store.salt()?;
+        Ok(self.secrets.get_or_init(|| Secrets::new(salt, self.named_values())).clone())
+    }
+
+    fn named_values(&self) -> BTreeMap<String, String> {
         let variables =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
         // A password such as `postgres` is no secret, and masking it would garble all talk of that word.
@@ -112,7 +118,7 @@ impl Settings {
             }
             named.insert(name, value.trim().into());
         }
-        Ok(Secrets::new(store.salt()?, named))
+        named
     }
 
     /// The names that the model is told: those that are stored, less the keys that are Prentice's own.

@@ -5,11 +5,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use prentice_core::environment::Mode;
+use prentice_core::secrets::Secrets;
 use prentice_core::task::Budget;
 use prentice_models::{Endpoint, Facts};
 use serde::Deserialize;
 use toml_edit::DocumentMut;
 
+use crate::models::Loaded;
 use crate::secrets::{Opened, Vault};
 use crate::{Error, Result, cannot};
 
@@ -33,6 +35,10 @@ pub struct Settings {
     /// Read when first needed, since that may take the keyring.
     #[serde(skip)]
     stored: Arc<OnceLock<Opened>>,
+    #[serde(skip)]
+    pub(crate) secrets: Arc<OnceLock<Secrets>>,
+    #[serde(skip)]
+    pub(crate) loaded: Loaded,
 }
 
 #[derive(Default, Clone, Deserialize)]

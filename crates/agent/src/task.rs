@@ -17,9 +17,8 @@ use tokio::sync::mpsc;
 
 use crate::desk::Desk;
 use crate::grants::Grants;
-use crate::models::{Choice, Roster, Router, is_simple};
+use crate::models::{Choice, Roster, Router, Solver, is_simple};
 use crate::opening::{Named, Scene};
-use crate::settings::Settings;
 use crate::workspace::Workspace;
 use crate::{Agent, Error, Learn, Result, briefing};
 
@@ -53,24 +52,43 @@ pub struct Options {
     pub learn: Option<Learn>,
     /// Whether anybody can answer questions.
     pub attended: bool,
+    /// Whether each change to a file is sent as an event.
+    pub diffs: bool,
+}
+
+impl Options {
+    /// Those that hold for every task of a conversation.
+    pub(crate) fn shared(&self) -> Self {
+        let Self { mode, max_steps, max_tokens, max_cost, learn, .. } = *self;
+        Self {
+            model: self.model.clone(),
+            allow: self.allow.clone(),
+            mode,
+            max_steps,
+            max_tokens,
+            max_cost,
+            learn,
+            ..Self::default()
+        }
+    }
 }
 
 impl Agent {
     /// An error means that the task never began.
     pub async fn run(&self, options: Options, commands: mpsc::UnboundedReceiver<Command>) -> Result<Report> {
         let (desk, cancel) = (Arc::new(Desk::new(self.events.clone(), options.attended)), CancellationToken::new());
-        let (steer, steering) = mpsc::unbounded_channel();
+        let (steer, mut steering) = mpsc::unbounded_channel();
         tokio::select! {
-            report = self.work(options, &desk, steering, &cancel) => report,
+            report = self.work(options, &desk, &mut steering, &cancel) => report,
             () = desk.route(commands, steer, &cancel) => unreachable!("routing never ends"),
         }
     }
 
-    async fn work(
+    pub(crate) async fn work(
         &self,
         options: Options,
         desk: &Arc<Desk>,
-        mut steering: mpsc::UnboundedReceiver<String>,
+        steering: &mut mpsc::UnboundedReceiver<String>,
         cancel: &CancellationToken,
     ) -> Result<Report> {
         let (places, events, mut settings) = (&self.places, &self.events, self.settings()?);
@@ -101,7 +119,10 @@ impl Agent {
         let mut claim = places.claim(&conversation.id)?;
         let (mut history, unreadable) = conversation.load()?;
         (history.secrets, claim.setup.secrets) = (secrets.clone(), secrets);
-        let (name, is_chosen) = self.solver(&settings, &conversation, options.model.as_deref())?;
+        let Solver { name, is_chosen, replaces } = settings.solver(Some(&conversation), options.model.as_deref())?;
+        replaces
+            .iter()
+            .for_each(|last| events.notice(format!("This conversation goes on with {name}, in place of {last}.")));
         let (roster, is_builtin) = (
             Roster::new(&settings, &store, Some(&conversation)),
             matches!(settings.choose(&name)?, Choice::Builtin(_)),
@@ -138,8 +159,9 @@ impl Agent {
         let had_access = !grants.held().is_empty() || settings.sandbox.mode == Mode::Full;
         let situation =
             briefing::situation(&places.workspace, settings.sandbox.mode, &grants.held(), &settings.offered_secrets());
-        let workspace =
+        let mut workspace =
             Workspace::new(places, claim.setup.clone(), settings.sandbox.clone(), grants, events.clone(), title)?;
+        workspace.sends_diffs = options.diffs;
         let scene = Scene {
             conversation: conversation.clone(),
             workspace: workspace.into(),
@@ -155,10 +177,8 @@ impl Agent {
         let (model, summarizer, monitor, journal) = (&*model, &*summarizer, Some(&scene as _), conversation);
         let task = Task { model, summarizer, tools, monitor, budget, journal, events, cancel };
         let (mut report, is_small) = match named {
-            Some(named) => (self.run_skill(named, &scene, task, is_builtin, &mut history, &mut steering).await, false),
-            None => {
-                self.answer((&text, options.attachment), &scene, task, is_builtin, &mut history, &mut steering).await
-            }
+            Some(named) => (self.run_skill(named, &scene, task, is_builtin, &mut history, steering).await, false),
+            None => self.answer((&text, options.attachment), &scene, task, is_builtin, &mut history, steering).await,
         };
         desk.close();
         // A mistyped name is not kept.
@@ -204,22 +224,6 @@ impl Agent {
             Err(error) => events.notice(format!("Nothing is learned from this task: {error}")),
         }
         Ok(Report { conversation: conversation.id.clone(), ..report })
-    }
-
-    /// The model, and whether the user chose it for this conversation. A key that has turned up in the
-    /// environment does not carry a conversation off the user's own machines.
-    fn solver(&self, settings: &Settings, conversation: &Conversation, asked: Option<&str>) -> Result<(String, bool)> {
-        let (chosen, last) = (conversation.chosen_model()?, conversation.last_model()?);
-        let last = last.filter(|last| !settings.fallback.contains(last) && settings.roles.get("quick") != Some(last));
-        let chosen = asked.map(String::from).or(chosen.filter(|name| settings.choose(name).is_ok()));
-        let kept = last
-            .clone()
-            .filter(|last| settings.model.is_none() && settings.choose(last).is_ok() && settings.is_local(last));
-        let name = chosen.clone().or(kept).unwrap_or_else(|| settings.default_model());
-        if let Some(last) = last.filter(|last| *last != name) {
-            self.events.notice(format!("This conversation goes on with {name}, in place of {last}."));
-        }
-        Ok((name, chosen.is_some()))
     }
 
     fn take_up(&self, store: &Store, which: Which, title: &str) -> Result<Conversation> {

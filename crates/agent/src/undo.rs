@@ -8,6 +8,8 @@ use serde::Serialize;
 use crate::workspace::{diff, names, open_snapshots};
 use crate::{Agent, Result};
 
+pub(crate) const UNDID: &str = "The user undid";
+
 #[derive(Serialize)]
 pub struct Undone {
     pub task: String,
@@ -52,8 +54,8 @@ impl Agent {
         // The conversation would otherwise go on as if the changes were still there.
         if let Some(conversation) = self.store()?.find(&undone.conversation)? {
             let text = format!(
-                "The user {} the file changes of the task “{}”.",
-                if redo { "put back" } else { "undid" },
+                "{} the file changes of the task “{}”.",
+                if redo { "The user put back" } else { UNDID },
                 undone.title
             );
             conversation.append(&Entry::Guidance { text })?;

@@ -104,6 +104,21 @@ impl Run<'_> {
         if freed.sum::<usize>() <= budget / 8 {
             return Ok(());
         }
+        self.fold_before(items).await
+    }
+
+    pub(crate) async fn fold_all(&mut self) -> Result<(), Stop> {
+        self.close_open_steps()?;
+        self.window = self.task.summarizer.prepare(self.task.events).await?.window;
+        if self.history.folded < self.history.items.len() {
+            self.fold_before(self.history.items.len()).await
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn fold_before(&mut self, items: usize) -> Result<(), Stop> {
+        let (folding, budget) = (&self.history.items[self.history.folded..items], self.budget());
         let (transcript, limit) = (transcript(&self.history.render(None, folding)), (budget / 10).min(2000));
         let (outline, turns) = (outline(folding), count(folding.len(), "message"));
         self.task.events.progress("Summarising earlier turns", 0, 0);

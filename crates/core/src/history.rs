@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::journal::{Entry, Journal, JournalError, Said, Spoken};
 use crate::model::{Call, Message, Reply, Request};
-use crate::protocol::Outcome;
+use crate::protocol::{Event, Outcome};
 use crate::secrets::Secrets;
 use crate::text::{head_and_tail, one_line, paragraphs, quoted, tokens};
 use crate::tool::{Output, ToolSpec};
@@ -29,6 +29,18 @@ impl Step {
     /// The stand-in for an output that was never recorded.
     pub fn interrupted(&self) -> Output {
         Output::failure(if self.started { EFFECT_UNKNOWN } else { NEVER_RAN })
+    }
+
+    pub fn call_event(&self, specs: &[ToolSpec]) -> Event {
+        let Call { name, arguments, .. } = self.call.clone();
+        let subject = specs.iter().find(|spec| spec.name == name).and_then(|spec| spec.subject(&arguments));
+        Event::Call { step: self.number, name, arguments, subject: subject.unwrap_or_default() }
+    }
+
+    pub fn output_event(&self) -> Event {
+        let output =
+            self.output.as_ref().map_or_else(|| self.interrupted(), |(output, limit)| output.cut(self.number, *limit));
+        Event::Output { step: self.number, text: output.to_text(), failed: output.failed }
     }
 
     fn call(&self, masked: bool) -> Call {
@@ -170,6 +182,14 @@ impl History {
                 let changes = |step: &Step| step.number > before && step.number <= through && step.maskable() > 0;
                 self.displace(self.items.iter().position(|item| item.steps().iter().any(changes)));
             }
+            Entry::Rewound { items } => {
+                self.items.truncate(items);
+                // A summary of what is taken back would bring it back.
+                if self.folded > items {
+                    (self.folded, self.summary) = Default::default();
+                    self.displace(Some(0));
+                }
+            }
             Entry::Trimmed { limit } => {
                 for item in &mut self.items {
                     let Item::User { number, said, .. } = item else { continue };
@@ -263,7 +283,12 @@ impl History {
         for item in items {
             match (item, messages.last_mut()) {
                 (Item::User { said, .. }, _) => {
-                    messages.push(Message::User { text: said.text.clone(), context: said.context.clone() });
+                    let Said { text, context, images, .. } = said;
+                    messages.push(Message::User {
+                        text: text.clone(),
+                        context: context.clone(),
+                        images: images.clone(),
+                    });
                 }
                 (Item::Turn { reply, steps }, _) => {
                     let calls = steps.iter().map(|step| step.call(step.number <= self.masked)).collect();
@@ -350,6 +375,7 @@ mod tests {
             Just(Entry::Guidance { text: "advice".into() }),
             (0..9u32).prop_map(|through| Entry::Masked { through }),
             (0..9usize).prop_map(|items| Entry::Folded { items, summary: "summary".into(), limit: 20 }),
+            (0..9usize).prop_map(|items| Entry::Rewound { items }),
             Just(Entry::End { outcome: Outcome::Done, reason: None, tokens: 0, snapshot: None }),
         ]
     }

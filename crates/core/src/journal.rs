@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Call, Reply};
+use crate::model::{Call, Image, Reply};
 use crate::protocol::Outcome;
 use crate::secrets::{ADVICE, Secrets, placeholders};
 use crate::text::paragraphs;
@@ -65,6 +65,10 @@ pub enum Entry {
         summary: String,
         limit: usize,
     },
+    /// Only the first `items` items are shown from now on.
+    Rewound {
+        items: usize,
+    },
     End {
         outcome: Outcome,
         reason: Option<String>,
@@ -84,6 +88,8 @@ pub struct Said {
     /// What the runtime adds: the date, a look at the workspace, the ends of an attachment.
     pub context: String,
     pub attachment: Option<Captured>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<Image>,
     /// These words come with a thumbs up or down for the task before them, and begin no task.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub is_good: Option<bool>,
@@ -129,7 +135,11 @@ impl Entry {
             | Self::Guidance { text }
             | Self::Folded { summary: text, .. }
             | Self::End { reason: Some(text), .. } => mask(text),
-            Self::Running { .. } | Self::Masked { .. } | Self::Trimmed { .. } | Self::End { .. } => {}
+            Self::Running { .. }
+            | Self::Masked { .. }
+            | Self::Trimmed { .. }
+            | Self::Rewound { .. }
+            | Self::End { .. } => {}
         }
         let has_placeholder = |text: &str| placeholders(text).next().is_some();
         match self {

@@ -9,6 +9,8 @@ pub mod cues;
 pub mod dialect;
 pub mod embedder;
 pub mod environment;
+mod events;
+mod figures;
 pub mod history;
 pub mod journal;
 pub mod library;

@@ -96,6 +96,7 @@ pub enum Message {
     User {
         text: String,
         context: String,
+        images: Vec<Image>,
     },
     Assistant(Reply),
     /// `output` is as the model is to see it: cut or masked already.
@@ -107,12 +108,12 @@ pub enum Message {
 
 impl Message {
     pub fn user(text: impl Into<String>) -> Self {
-        Self::User { text: text.into(), context: String::new() }
+        Self::User { text: text.into(), context: String::new(), images: Vec::new() }
     }
 
     pub fn tokens(&self) -> usize {
         4 + match self {
-            Self::User { text, context } => tokens(text) + tokens(context),
+            Self::User { text, context, images } => tokens(text) + tokens(context) + images.len() * Image::TOKENS,
             Self::Assistant(reply) => {
                 let calls: usize = reply.calls.iter().map(|call| 8 + tokens(&call.arguments)).sum();
                 calls + tokens(&reply.text) + tokens(&reply.reasoning)

@@ -1,17 +1,22 @@
 //! What front ends send and what they draw.
 
-use std::sync::{Arc, Mutex};
-
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
-use crate::environment::Access;
+use crate::environment::{Access, Mode};
+pub use crate::events::Events;
 use crate::model::Usage;
-use crate::secrets::{Secrets, Veil};
 
 #[derive(Debug, Clone, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Command {
+    /// In a held conversation: a task, a correction to the one that runs, or a slash command.
+    Say {
+        text: String,
+        /// Text that came with the words and is not the user's own, such as a long paste.
+        attachment: Option<String>,
+    },
+    /// Asks for [`Event::Files`].
+    ListFiles,
     /// A correction, read before the next tool runs.
     Steer {
         text: String,
@@ -85,6 +90,12 @@ pub enum Event {
     /// One line on memory: what was recalled, learned, or found stale.
     Memory {
         text: String,
+        /// Markdown.
+        #[serde(skip_serializing_if = "String::is_empty")]
+        evidence: String,
+        /// The slash commands that take it back.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        undo: Vec<String>,
     },
     Question {
         id: u64,
@@ -97,6 +108,79 @@ pub enum Event {
         reason: String,
     },
     Result(Report),
+
+    // The rest come only in a held conversation.
+    Status(Status),
+    /// The user's words, as they were taken.
+    Said {
+        text: String,
+        steers: bool,
+    },
+    /// Words that an interrupted task never read.
+    Unread {
+        text: String,
+    },
+    /// What the running step did to one file, in unified form.
+    Diff {
+        path: String,
+        diff: String,
+    },
+    /// Markdown that is whole, such as a command's answer.
+    Page {
+        text: String,
+    },
+    Menu {
+        title: String,
+        choices: Vec<Choice>,
+    },
+    /// The slash commands that there are now.
+    Commands {
+        choices: Vec<Choice>,
+    },
+    /// What the user has said in this workspace, the oldest first.
+    History {
+        messages: Vec<String>,
+    },
+    /// The workspace's, for `@path`.
+    Files {
+        paths: Vec<String>,
+    },
+    /// The user wants this conversation in front, or a new one.
+    Open {
+        conversation: Option<String>,
+    },
+    /// The user wants to leave.
+    Close,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Status {
+    pub conversation: Option<String>,
+    pub model: String,
+    pub mode: Mode,
+    /// The tokens of the newest request and its reply, and those that requests are kept under.
+    pub context: u64,
+    pub budget: u64,
+    /// Of the whole conversation.
+    pub usage: Usage,
+}
+
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct Choice {
+    pub label: String,
+    pub detail: String,
+    /// What to say to choose it. If that ends in a space, the user has more to add.
+    pub command: String,
+    /// Markdown.
+    pub preview: String,
+    /// The one that it leads to.
+    pub conversation: Option<String>,
+}
+
+impl Choice {
+    pub fn new(label: &str, detail: &str, command: String) -> Self {
+        Self { label: label.into(), detail: detail.into(), command, ..Self::default() }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,91 +241,5 @@ impl Report {
             Some(reason) => *reason = format!("{reason}\n{what}"),
             None => self.reason = Some(what.into()),
         }
-    }
-}
-
-/// The sending end of the event stream. A task goes on when nobody listens.
-#[derive(Clone)]
-pub struct Events {
-    sender: mpsc::UnboundedSender<Event>,
-    veils: Option<Arc<Mutex<Veils>>>,
-}
-
-/// They hold back the end of a model's words while it may be the start of a secret.
-struct Veils {
-    sender: mpsc::UnboundedSender<Event>,
-    text: Veil,
-    reasoning: Veil,
-}
-
-impl Veils {
-    fn send(&self, reasoning: String, text: String) {
-        let events =
-            [(!reasoning.is_empty(), Event::Reasoning { text: reasoning }), (!text.is_empty(), Event::Text { text })];
-        events.into_iter().filter(|(has_words, _)| *has_words).for_each(|(_, event)| drop(self.sender.send(event)));
-    }
-
-    fn pass(&mut self, event: Event) {
-        match event {
-            Event::Reasoning { text } => {
-                let text = self.reasoning.push(&text);
-                self.send(text, String::new());
-            }
-            Event::Text { text } => {
-                let (reasoning, text) = (self.reasoning.flush(), self.text.push(&text));
-                self.send(reasoning, text);
-            }
-            mut other => {
-                self.flush();
-                // It may quote a server, which may quote a header.
-                if let Event::Notice { text } = &mut other {
-                    *text = self.text.push(text) + &self.text.flush();
-                }
-                let _ = self.sender.send(other);
-            }
-        }
-    }
-
-    fn flush(&mut self) {
-        let (reasoning, text) = (self.reasoning.flush(), self.text.flush());
-        self.send(reasoning, text);
-    }
-}
-
-impl Drop for Veils {
-    fn drop(&mut self) {
-        self.flush();
-    }
-}
-
-impl Events {
-    pub fn channel() -> (Self, mpsc::UnboundedReceiver<Event>) {
-        let (sender, receiver) = mpsc::unbounded_channel();
-        (Self { sender, veils: None }, receiver)
-    }
-
-    /// For one reply of a model, with known secrets masked in its words.
-    pub(crate) fn veiled(&self, secrets: &Secrets) -> Self {
-        let veils = Veils { sender: self.sender.clone(), text: secrets.veil(), reasoning: secrets.veil() };
-        Self { sender: self.sender.clone(), veils: Some(Arc::new(veils.into())) }
-    }
-
-    pub fn send(&self, event: Event) {
-        match &self.veils {
-            Some(veils) => crate::lock(veils).pass(event),
-            None => drop(self.sender.send(event)),
-        }
-    }
-
-    pub fn notice(&self, text: impl Into<String>) {
-        self.send(Event::Notice { text: text.into() });
-    }
-
-    pub fn memory(&self, text: impl Into<String>) {
-        self.send(Event::Memory { text: text.into() });
-    }
-
-    pub fn progress(&self, label: &str, done: usize, total: usize) {
-        self.send(Event::Progress { label: label.into(), done: done as u64, total: total as u64, bytes: false });
     }
 }

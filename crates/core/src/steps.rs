@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use futures_util::future::join_all;
 
-use crate::history::Step;
 use crate::journal::{Entry, Said};
 use crate::model::{Call, Reply};
 use crate::protocol::{Event, Outcome};
@@ -76,12 +75,9 @@ impl Run<'_> {
 
     async fn run_batch(&mut self, batch: Range<usize>) -> Result<(), Stop> {
         for index in batch.clone() {
-            let Step { number, call, .. } = &self.history.newest_steps()[index];
-            let (step, Call { id, name, arguments }) = (*number, call.clone());
-            let subject = self.specs.iter().find(|spec| spec.name == name).and_then(|spec| spec.subject(&arguments));
-            self.record(Entry::Running { id })?;
+            self.record(Entry::Running { id: self.calls[index].id.clone() })?;
             self.report.steps += 1;
-            self.task.events.send(Event::Call { step, name, arguments, subject: subject.unwrap_or_default() });
+            self.task.events.send(self.history.newest_steps()[index].call_event(&self.specs));
         }
         let context = Context { history: self.history, limit: self.output_limit() };
         let timed = async |call| {
@@ -92,11 +88,12 @@ impl Run<'_> {
         for (index, (output, time)) in batch.zip(outputs) {
             self.finish(index, output)?;
             let step = &self.history.newest_steps()[index];
-            let Some((output, limit)) = &step.output else { continue };
-            let (text, failed) = (output.cut(step.number, *limit).to_text(), output.failed);
-            output.blocked.iter().for_each(|what| self.report.block(what));
-            self.task.journal.book(&step.call.tool(), time, tokens(&text), failed)?;
-            self.task.events.send(Event::Output { step: step.number, text, failed });
+            step.output.iter().flat_map(|(output, _)| &output.blocked).for_each(|what| self.report.block(what));
+            let event = step.output_event();
+            if let Event::Output { text, failed, .. } = &event {
+                self.task.journal.book(&step.call.tool(), time, tokens(text), *failed)?;
+            }
+            self.task.events.send(event);
         }
         Ok(())
     }

@@ -56,6 +56,8 @@ pub(crate) struct Run<'a> {
     pub specs: Vec<ToolSpec>,
     /// The newest turn's calls as the model wrote them. The history has them masked.
     pub calls: Vec<Call>,
+    /// Those of the reply that is being written.
+    pub writing: Option<Events>,
     pub window: usize,
     pub report: Report,
 }
@@ -86,7 +88,7 @@ pub enum Opening {
     Advice(String),
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
     /// Works until the model answers or something stops it.
     pub async fn run(
         self,
@@ -94,25 +96,49 @@ impl Task<'_> {
         history: &mut History,
         steering: &mut mpsc::UnboundedReceiver<String>,
     ) -> Report {
-        let (cancel, specs) = (self.cancel, self.tools.iter().map(|tool| tool.spec()).collect());
-        let report = Report::new(Outcome::Done, None);
-        let mut run = Run { task: self, history, steering, specs, calls: Vec::new(), window: 0, report };
-        let cancelled = || Err(Stop(Outcome::Cancelled, "Cancelled.".into()));
-        let ended = cancel.run_until_cancelled(run.work(opening)).await.unwrap_or_else(cancelled);
-        match run.close_open_steps().and(ended) {
-            Ok(answer) => run.report.answer = answer,
-            Err(Stop(outcome, reason)) => {
-                run.report.outcome = outcome;
-                if let Some(refused) = run.report.reason.replace(run.history.secrets.mask(&reason)) {
-                    run.report.block(&refused);
-                }
-            }
-        }
-        run.report
+        let mut run = self.begin(history, steering);
+        let ended = self.cancel.run_until_cancelled(run.work(opening)).await;
+        run.end(ended)
+    }
+
+    /// Folds all of the history into its summary, whatever its size.
+    pub async fn compress(self, history: &mut History) -> Report {
+        let steering = &mut mpsc::unbounded_channel().1;
+        let mut run = self.begin(history, steering);
+        let ended = self.cancel.run_until_cancelled(run.fold_all()).await;
+        run.end(ended.map(|folded| folded.map(|()| String::new())))
+    }
+
+    fn begin<'r>(self, history: &'r mut History, steering: &'r mut mpsc::UnboundedReceiver<String>) -> Run<'r>
+    where
+        'a: 'r,
+    {
+        let (specs, report) = (self.tools.iter().map(|tool| tool.spec()).collect(), Report::new(Outcome::Done, None));
+        Run { task: self, history, steering, specs, calls: Vec::new(), writing: None, window: 0, report }
     }
 }
 
 impl Run<'_> {
+    /// `None` is a cancel, after which what the user has read of a reply stays in the conversation.
+    fn end(mut self, ended: Option<Result<String, Stop>>) -> Report {
+        let ended = ended.unwrap_or_else(|| {
+            if let Some(said) = self.writing.take().map(|events| events.said()).filter(|said| !said.trim().is_empty()) {
+                self.take_turn(Reply { text: format!("{} [interrupted]", said.trim()), ..Reply::default() }, 0)?;
+            }
+            Err(Stop(Outcome::Cancelled, "Cancelled.".into()))
+        });
+        match self.close_open_steps().and(ended) {
+            Ok(answer) => self.report.answer = answer,
+            Err(Stop(outcome, reason)) => {
+                self.report.outcome = outcome;
+                if let Some(refused) = self.report.reason.replace(self.history.secrets.mask(&reason)) {
+                    self.report.block(&refused);
+                }
+            }
+        }
+        self.report
+    }
+
     async fn work(&mut self, opening: Opening) -> Result<String, Stop> {
         self.close_open_steps()?;
         match opening {
@@ -179,6 +205,7 @@ impl Run<'_> {
                 ));
             }
             self.make_room().await?;
+            let veiled = self.writing.insert(self.task.events.veiled(&self.history.secrets)).clone();
             let (request, model, events) = (self.request(), self.task.model, self.task.events);
             let estimate = request.tokens();
             if estimate >= refused {
@@ -191,7 +218,8 @@ impl Run<'_> {
                 ));
             }
             events.send(Event::Waiting);
-            let answered = model.respond(&request, &events.veiled(&self.history.secrets)).await;
+            let answered = model.respond(&request, &veiled).await;
+            drop((veiled, self.writing.take()));
             let trouble = match answered {
                 Ok(reply) => match self.account(&reply) {
                     None => return Ok((reply, estimate)),

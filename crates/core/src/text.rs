@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
+pub use crate::figures::{bar, eighths, money, percent, short, span};
 use crate::tool::Captured;
 
 const PARTS: usize = 20;
@@ -91,27 +92,6 @@ pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { ending })
 }
 
-/// `$12.30`, `$0.042`, `$0.0003`.
-pub fn money(dollars: f64) -> String {
-    let decimals = match dollars.abs() {
-        0.0 | 0.0995.. => 2,
-        0.00995.. => 3,
-        _ => 4,
-    };
-    format!("{}${:.decimals$}", if dollars < 0.0 { "-" } else { "" }, dollars.abs())
-}
-
-/// `45 s`, `30 min`, `2.5 h`.
-pub fn span(time: std::time::Duration) -> String {
-    match time.as_secs_f64() {
-        seconds @ ..0.9995 => format!("{:.0} ms", seconds * 1e3),
-        seconds @ ..9.95 => format!("{seconds:.1} s"),
-        seconds @ ..119.5 => format!("{seconds:.0} s"),
-        seconds @ ..7170.0 => format!("{:.0} min", seconds / 60.0),
-        seconds => format!("{:.1} h", seconds / 3600.0),
-    }
-}
-
 /// The first `most` items, and how many more there are.
 pub fn some_of(items: &[String], most: usize) -> String {
     let shown = items[..most.min(items.len())].join(", ");
@@ -134,6 +114,19 @@ pub fn paths(text: &str) -> impl Iterator<Item = &str> {
 /// `text` as a JSON string: on one line, and unable to close what it is written into.
 pub fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string()
+}
+
+/// `text` as Markdown that shows just that, on one line.
+pub fn escaped(text: &str) -> String {
+    let escape =
+        |c: char| c.is_ascii_punctuation().then_some('\\').into_iter().chain([if c == '\n' { ' ' } else { c }]);
+    text.chars().flat_map(escape).collect()
+}
+
+/// `text` as a block of Markdown code, which it cannot close.
+pub fn fenced(language: &str, text: &str) -> String {
+    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    format!("{fence}{}\n{}\n{fence}", language.replace(|c: char| !c.is_alphanumeric(), ""), text.trim_end())
 }
 
 /// Cuts the middle out of a long text, and says how `recall` opens it.

@@ -160,14 +160,12 @@ impl Remote {
             }
             (Cause::Quota | Cause::Busy, ..) => match (refusal.retry_after, refusal.cause()) {
                 (Some(wait), _) if wait > LONGEST_WAIT => {
-                    format!("Go on with --continue in {}, or set a fallback model.", span(wait))
+                    format!("Try again in {}, or set a fallback model.", span(wait))
                 }
-                (_, Cause::Quota) => "Add credit or raise the quota, then go on with --continue.".into(),
-                _ => "Go on later with --continue, or set a fallback model.".into(),
+                (_, Cause::Quota) => "Add credit or raise the quota, then try again.".into(),
+                _ => "Try again later, or set a fallback model.".into(),
             },
-            (Cause::Request, ..) => {
-                "Go on with --continue and another --model, or see what `prentice doctor` says.".into()
-            }
+            (Cause::Request, ..) => "Try another model, or see what `prentice doctor` says.".into(),
         };
         let said = key.map_or(refusal.message.clone(), |key| refusal.message.replace(&key, "[key]"));
         (format!("{provider} answered {}: {}.", refusal.status, said.trim_end_matches('.')), advice)

@@ -48,6 +48,18 @@ impl Snapshots {
         contents::small(&self.db, hash)
     }
 
+    /// A file's text before and after a change, if both are small and are text.
+    pub fn texts(&self, change: &crate::Change) -> Option<[String; 2]> {
+        let text = |state: Option<State>| match state {
+            None => Some(String::new()),
+            Some(State { kind: Kind::File, hash, .. }) => {
+                String::from_utf8(self.content(&hash).ok()??).ok().filter(|text| !text.contains('\0'))
+            }
+            Some(_) => None,
+        };
+        Some([text(change.before)?, text(change.after)?])
+    }
+
     fn copy_out(&self, path: &Path, state: State, copy: &Path) -> Result<()> {
         let real = self.tree.root.join(path);
         match (state.kind, self.content(&state.hash)?) {

@@ -41,6 +41,21 @@ impl Store {
         Ok(key.map(|key| Conversation { id: id.into(), key, store: self.clone() }))
     }
 
+    /// The user's newest messages in a workspace, the oldest first.
+    pub fn last_words(&self, workspace: &Path, limit: u32) -> Result<Vec<String>, StoreError> {
+        let select = "SELECT entry ->> 'text' FROM journal WHERE key IN (
+                        SELECT key FROM journal WHERE conversation IN (
+                          SELECT key FROM conversations WHERE workspace = ?1 ORDER BY used DESC LIMIT ?2
+                        ) ORDER BY key DESC LIMIT 20 * ?2
+                      ) AND entry LIKE '{\"type\":\"user\"%' AND json_valid(entry) ORDER BY key DESC LIMIT ?2";
+        let values = params![workspace.as_os_str().as_bytes(), limit];
+        let mut words: Vec<String> =
+            self.with(|db| db.prepare(select)?.query_map(values, |row| row.get(0))?.collect())?;
+        words.reverse();
+        words.dedup();
+        Ok(words)
+    }
+
     /// Those of one workspace or of all, newest first. Imported ones have the empty path for a workspace.
     pub fn conversations(&self, workspace: Option<&Path>, limit: u32) -> Result<Vec<Summary>, StoreError> {
         let filter = if workspace.is_some() { "workspace = ?" } else { "? IS NULL" };
@@ -62,6 +77,20 @@ impl Conversation {
     pub fn resume(&self, workspace: &Path) -> Result<(), StoreError> {
         let update = "UPDATE conversations SET used = unixepoch('subsec'), workspace = ? WHERE key = ?";
         self.store.with(|db| db.execute(update, params![workspace.as_os_str().as_bytes(), self.key]).map(drop))
+    }
+
+    /// A copy that goes its own way. `outputs` gives the folder of a conversation's long outputs by its id.
+    pub fn branch(&self, outputs: impl Fn(&str) -> PathBuf) -> Result<Self, StoreError> {
+        let copy = self.store.start(&self.workspace()?, "")?;
+        let [old, new] = [&self.id, &copy.id]
+            .map(|id| prentice_core::text::quoted(&outputs(id).display().to_string()).trim_end_matches('"').to_owned());
+        let name = "UPDATE conversations SET (title, model) = (SELECT '↳ ' || ltrim(title, '↳ '), model FROM conversations WHERE key = ?) WHERE key = ?";
+        let fill = "INSERT INTO journal (conversation, time, entry) \
+                    SELECT ?, time, replace(entry, ?, ?) FROM journal WHERE conversation = ? ORDER BY key";
+        self.store.with(|db| {
+            db.execute(name, [self.key, copy.key]).and_then(|_| db.execute(fill, params![copy.key, old, new, self.key]))
+        })?;
+        Ok(copy)
     }
 
     pub fn workspace(&self) -> Result<PathBuf, StoreError> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use prentice_core::model::Usage;
+use prentice_core::text::money;
 use rusqlite::params;
 use serde::Serialize;
 
@@ -64,6 +65,15 @@ pub struct ToolTotal {
 }
 
 impl Total {
+    /// With a `+` if it leaves out calls whose price is not known.
+    pub fn price(&self) -> String {
+        match self.unpriced {
+            0 => money(self.cost),
+            _ if self.cost == 0.0 => "?".into(),
+            _ => format!("{}+", money(self.cost)),
+        }
+    }
+
     pub fn tokens(&self) -> u64 {
         self.input.saturating_add(self.output)
     }
@@ -81,6 +91,17 @@ impl<'a> std::iter::Sum<&'a Total> for Total {
             seconds: sum.seconds + one.seconds,
             ..sum
         })
+    }
+}
+
+impl Conversation {
+    /// Of all its roles.
+    pub fn usage(&self) -> Result<Usage, StoreError> {
+        let select =
+            "SELECT total(input), total(cached), total(output), total(cost) FROM ledger WHERE conversation = ?";
+        let (input, cached, output, cost): (f64, f64, f64, f64) =
+            self.store.with(|db| db.prepare_cached(select)?.query_one([self.key], |row| row.try_into()))?;
+        Ok(Usage { input: input as u64, cached: cached as u64, output: output as u64, written: 0, cost })
     }
 }
 

@@ -12,7 +12,8 @@ use prentice_core::embedder::Embedder;
 use prentice_core::model::{Model, Price};
 use prentice_local::{Builtin, Encoder};
 use prentice_models::{Embeddings, Endpoint, Remote, Served, known};
-pub(crate) use roster::Roster;
+use prentice_store::Conversation;
+pub(crate) use roster::{Loaded, Roster};
 pub(crate) use routing::{Router, is_simple};
 
 use crate::settings::Settings;
@@ -32,7 +33,26 @@ pub(crate) enum Choice<'a> {
     },
 }
 
+pub(crate) struct Solver {
+    pub name: String,
+    /// The user chose it for this conversation.
+    pub is_chosen: bool,
+    /// The one that last answered in it, if that is another.
+    pub replaces: Option<String>,
+}
+
 impl Settings {
+    /// A key that has turned up in the environment does not carry a conversation off the user's own machines.
+    pub(crate) fn solver(&self, conversation: Option<&Conversation>, asked: Option<&str>) -> Result<Solver> {
+        let [chosen, last] =
+            [Conversation::chosen_model, Conversation::last_model].map(|model| conversation.map_or(Ok(None), model));
+        let last = last?.filter(|last| !self.fallback.contains(last) && self.roles.get("quick") != Some(last));
+        let chosen = asked.map(String::from).or(chosen?.filter(|name| self.choose(name).is_ok()));
+        let kept = last.clone().filter(|last| self.model.is_none() && self.choose(last).is_ok() && self.is_local(last));
+        let name = chosen.clone().or(kept).unwrap_or_else(|| self.default_model());
+        Ok(Solver { is_chosen: chosen.is_some(), replaces: last.filter(|last| *last != name), name })
+    }
+
     /// The configured model, else that of the first provider with a key, else the built-in one.
     pub fn default_model(&self) -> String {
         let is_ready = |endpoint: Endpoint| endpoint.key().is_some() && endpoint.base_url.is_some();

@@ -18,21 +18,19 @@ use crate::settings::Settings;
 /// How long a model rests whose streams keep breaking.
 const REST: Duration = Duration::from_secs(60);
 
-/// A model's name, and whether another is ready to answer in its place.
-type Key = (String, bool);
+/// By its name and whether another is ready to answer in its place, each model that has been needed.
+pub type Loaded = Arc<Mutex<HashMap<(String, bool), Arc<dyn Model>>>>;
 
 /// The only source of models, so that none is asked past the ledger.
 pub struct Roster {
     settings: Settings,
     pub meter: Meter,
-    /// Each is made when first needed, and once for all roles.
-    loaded: Mutex<HashMap<Key, Arc<dyn Model>>>,
 }
 
 impl Roster {
     pub fn new(settings: &Settings, store: &Store, conversation: Option<&Conversation>) -> Arc<Self> {
         let meter = Meter::new(store, conversation, &settings.limits);
-        Arc::new(Self { settings: settings.clone(), meter, loaded: Mutex::default() })
+        Arc::new(Self { settings: settings.clone(), meter })
     }
 
     /// The model called `name`, with the fallbacks that it may have.
@@ -67,7 +65,7 @@ struct State {
 
 impl Chain {
     fn load(&self, name: &str) -> Result<Arc<dyn Model>, ModelError> {
-        let (settings, mut loaded) = (&self.roster.settings, lock(&self.roster.loaded));
+        let (settings, mut loaded) = (&self.roster.settings, lock(&self.roster.settings.loaded));
         let is_followed = self.role == "quick" || self.names.last().is_some_and(|last| last != name);
         let key = (name.to_owned(), is_followed && !matches!(settings.choose(name), Ok(Choice::Builtin(_))));
         if let Some(model) = loaded.get(&key) {

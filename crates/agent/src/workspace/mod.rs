@@ -30,6 +30,7 @@ pub struct Workspace {
     shells: Mutex<commands::Shells>,
     background: tokio::sync::Mutex<Vec<commands::Background>>,
     tracking: tracking::Tracking,
+    pub sends_diffs: bool,
 }
 
 impl Workspace {
@@ -55,6 +56,7 @@ impl Workspace {
             shells,
             background,
             tracking,
+            sends_diffs: false,
         })
     }
 

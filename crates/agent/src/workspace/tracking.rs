@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use prentice_core::environment::Access;
 use prentice_core::lock;
-use prentice_core::protocol::Report;
+use prentice_core::protocol::{Event, Report};
 use prentice_core::text::some_of;
 use prentice_core::tool::{Output, ToolError};
 use prentice_shell::Level;
@@ -14,6 +14,9 @@ use super::Workspace;
 use crate::places::Places;
 
 pub const TOO_LARGE: &str = "The workspace is too large to snapshot, so writing there needs a grant.";
+
+/// For one step.
+const MOST_DIFFS: usize = 20;
 
 pub struct Tracking {
     /// The task's title, and its conversation.
@@ -147,6 +150,9 @@ impl Workspace {
             changes.extend(self.review(held, output).await?);
         }
         output.changes = describe(&changes);
+        if self.sends_diffs {
+            self.send_diffs(&changes);
+        }
         if let Some(has_caches) = has_caches.filter(|_| tell_none && changes.is_empty() && output.blocked.is_none()) {
             output.footer.push(format!(
                 "no files changed{}",
@@ -154,6 +160,18 @@ impl Workspace {
             ));
         }
         Ok(())
+    }
+
+    /// The texts are masked first, since a hunk may hold only a part of a secret.
+    fn send_diffs(&self, changes: &[Change]) {
+        let (state, secrets) = (lock(&self.tracking.state), &self.setup.secrets);
+        for change in changes.iter().filter(|change| !change.name().ends_with('/')).take(MOST_DIFFS) {
+            let Some(texts) = state.as_ref().and_then(|state| state.snapshots.texts(change)) else { continue };
+            let (path, [old, new]) = (change.name(), texts.map(|text| secrets.mask(&text)));
+            (old != new).then(|| {
+                self.events.send(Event::Diff { diff: prentice_core::text::diff([&path, &path], &old, &new), path })
+            });
+        }
     }
 
     /// Puts held changes to the user, and gives those that they accept.

@@ -63,7 +63,10 @@ impl Dialect {
         let mut chat = vec![Plain { role: "system", content: system }];
         for message in &request.messages {
             match message {
-                Message::User { text, context } => push(&mut chat, "user", paragraphs([context.as_str(), text])),
+                Message::User { text, context, images } => {
+                    let unseen = if images.is_empty() { "" } else { UNSEEN_IMAGE };
+                    push(&mut chat, "user", paragraphs([context.as_str(), text]) + unseen);
+                }
                 Message::Assistant(reply) => push(&mut chat, "assistant", tagged::write_reply(reply)),
                 Message::Tool { output, .. } => {
                     let text = output.to_text().replace("</tool_response>", "<\\/tool_response>");

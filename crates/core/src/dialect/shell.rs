@@ -155,7 +155,7 @@ impl Shape {
             ([(call, _), earlier @ ..], _) => {
                 Self { kinds: vec![Kind::of(call)], temperature: (earlier.len() as f32 * 0.7).min(1.2) }
             }
-            (_, Some(Message::User { text, context })) => Self { kinds: guide(text, context).0, temperature: 0.0 },
+            (_, Some(Message::User { text, context, .. })) => Self { kinds: guide(text, context).0, temperature: 0.0 },
             _ => Self { kinds: Vec::new(), temperature: 0.0 },
         }
     }
@@ -210,7 +210,7 @@ pub fn extract(reply: &mut Reply, request: &Request<'_>) {
     {
         let is_meant = |word: &str| {
             request.messages.iter().any(|message| match message {
-                Message::User { text, context } => text.contains(word) || context.contains(word),
+                Message::User { text, context, .. } => text.contains(word) || context.contains(word),
                 _ => false,
             })
         };
@@ -246,7 +246,7 @@ pub fn write(request: &Request<'_>) -> Vec<Plain> {
     let (mut orders, mut asked, mut call, mut opens) = (request.orders, ("", ""), None, false);
     for message in &request.messages {
         match message {
-            Message::User { text, context } => {
+            Message::User { text, context, .. } => {
                 let tips = guide(text, context).1;
                 let tips = if tips.is_empty() { String::new() } else { format!("Tips:\n{}", tips.join("\n")) };
                 push(

@@ -6,28 +6,22 @@ use prentice_core::model::{Call, Reply};
 use serde_json::{Value, json};
 
 use super::turns::{Prompt, Said, Turn};
-use super::{Decoder, Draft, Target, append, items, text};
+use super::{Decoder, Draft, Target, append, items, marked, text, words};
 use crate::Quirk::*;
 use crate::form::Form;
 
 pub fn body(target: &Target<'_>, prompt: &Prompt<'_>) -> Value {
     let (is_bare, mut messages) = (target.form.has(NoExtras), Vec::<Value>::new());
-    let mark = |mut block: Value, is_marked: bool| {
-        if is_marked && !is_bare {
-            block["cache_control"] = json!({ "type": "ephemeral" });
-        }
-        block
-    };
+    let mark = |block: Value, is_marked: bool| marked(block, is_marked && !is_bare);
     for (index, turn) in prompt.turns.iter().enumerate() {
         let is_marked = prompt.marks.contains(&index);
         let (role, blocks) = match turn {
-            Turn::User(text) => ("user", vec![mark(words(text), is_marked)]),
+            Turn::User(text, seen) => {
+                ("user", seen.iter().copied().filter_map(picture).chain([mark(words(text), is_marked)]).collect())
+            }
             Turn::Assistant(said) => ("assistant", assistant(said, target.form)),
             Turn::Result { id, text, image, failed } => {
-                let image = image.and_then(|url| url.strip_prefix("data:")?.split_once(";base64,")).map(|(kind, data)| {
-                    json!({ "type": "image", "source": { "type": "base64", "media_type": kind, "data": data } })
-                });
-                let content = image.map_or(text.as_str().into(), |image| json!([words(text), image]));
+                let content = image.and_then(picture).map_or(text.as_str().into(), |image| json!([words(text), image]));
                 let mut block = json!({ "type": "tool_result", "tool_use_id": id, "content": content });
                 failed.then(|| block["is_error"] = true.into());
                 ("user", vec![mark(block, is_marked)])
@@ -52,8 +46,9 @@ pub fn body(target: &Target<'_>, prompt: &Prompt<'_>) -> Value {
     body
 }
 
-fn words(text: &str) -> Value {
-    json!({ "type": "text", "text": text })
+fn picture(url: &str) -> Option<Value> {
+    let (kind, data) = url.strip_prefix("data:")?.split_once(";base64,")?;
+    Some(json!({ "type": "image", "source": { "type": "base64", "media_type": kind, "data": data } }))
 }
 
 /// A signature covers all that came before it, so a displaced one is left out, like one that never arrived.

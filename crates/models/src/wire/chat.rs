@@ -4,7 +4,7 @@ use prentice_core::tool::ToolSpec;
 use serde_json::{Value, json};
 
 use super::turns::{Prompt, Said, Turn};
-use super::{Target, items, text};
+use super::{Target, items, marked, text, words};
 use crate::Quirk::*;
 use crate::form::Form;
 
@@ -23,12 +23,14 @@ pub fn body(target: &Target<'_>, prompt: &Prompt<'_>) -> Value {
     body
 }
 
+fn picture(url: &str) -> Value {
+    json!({ "type": "image_url", "image_url": { "url": url } })
+}
+
 fn messages(target: &Target<'_>, prompt: &Prompt<'_>) -> Vec<Value> {
     // A mark goes on a part. All text is then in parts, so that a message stays the same once its mark has moved on.
-    let content = |text: &str, is_marked: bool| match (target.wants(CacheMarks), is_marked) {
-        (false, _) => text.into(),
-        (true, false) => json!([{ "type": "text", "text": text }]),
-        (true, true) => json!([{ "type": "text", "text": text, "cache_control": { "type": "ephemeral" } }]),
+    let content = |text: &str, is_marked| {
+        if target.wants(CacheMarks) { json!([marked(words(text), is_marked)]) } else { text.into() }
     };
     let mut messages = vec![json!({ "role": "system", "content": content(&prompt.system, !prompt.marks.is_empty()) })];
     let mut push = |message: Value| {
@@ -44,15 +46,23 @@ fn messages(target: &Target<'_>, prompt: &Prompt<'_>) -> Vec<Value> {
     for (index, turn) in prompt.turns.iter().enumerate() {
         let is_marked = prompt.marks.contains(&index);
         push(match turn {
-            Turn::User(text) => json!({ "role": "user", "content": content(text, is_marked) }),
+            Turn::User(text, seen) if seen.is_empty() => json!({ "role": "user", "content": content(text, is_marked) }),
+            Turn::User(text, seen) => {
+                let parts = seen
+                    .iter()
+                    .copied()
+                    .map(picture)
+                    .chain([marked(words(text), is_marked && target.wants(CacheMarks))]);
+                json!({ "role": "user", "content": Vec::from_iter(parts) })
+            }
             Turn::Assistant(said) => assistant(said, target.form),
             Turn::Result { id, text, image, .. } => {
-                images.extend(image.map(|url| json!({ "type": "image_url", "image_url": { "url": url } })));
+                images.extend(image.map(picture));
                 json!({ "role": "tool", "tool_call_id": id, "content": content(text, is_marked) })
             }
         });
         if !images.is_empty() && !matches!(prompt.turns.get(index + 1), Some(Turn::Result { .. })) {
-            images.insert(0, json!({ "type": "text", "text": "[The images from the results above.]" }));
+            images.insert(0, words("[The images from the results above.]"));
             push(json!({ "role": "user", "content": std::mem::take(&mut images) }));
         }
     }
@@ -80,8 +90,8 @@ fn assistant(said: &Said<'_>, form: &Form) -> Value {
         _ if !details.is_empty() => message["reasoning_details"] = details.into(),
         _ if said.reasoning.is_empty() || !items(&own["details"]).is_empty() => {}
         "content" => {
-            let thinking = json!({ "type": "thinking", "thinking": [{ "type": "text", "text": said.reasoning }] });
-            let spoken = (!said.text.is_empty()).then(|| json!({ "type": "text", "text": said.text }));
+            let thinking = json!({ "type": "thinking", "thinking": [words(said.reasoning)] });
+            let spoken = (!said.text.is_empty()).then(|| words(&said.text));
             message["content"] = [thinking].into_iter().chain(spoken).collect();
         }
         field => message[field] = said.reasoning.into(),

@@ -200,6 +200,16 @@ fn items(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
+fn words(text: &str) -> Value {
+    serde_json::json!({ "type": "text", "text": text })
+}
+
+/// The prefix is cached up to a part that is marked.
+fn marked(mut part: Value, is_marked: bool) -> Value {
+    is_marked.then(|| part["cache_control"] = serde_json::json!({ "type": "ephemeral" }));
+    part
+}
+
 /// Adds to a field that holds text.
 fn append(field: &mut Value, more: &str) {
     match field {

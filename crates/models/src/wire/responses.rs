@@ -10,11 +10,10 @@ use crate::form::Form;
 
 pub fn body(target: &Target<'_>, prompt: &Prompt<'_>) -> Value {
     let input = prompt.turns.iter().flat_map(|turn| match turn {
-        Turn::User(text) => vec![json!({ "role": "user", "content": text })],
+        Turn::User(text, seen) => vec![json!({ "role": "user", "content": content(text, seen) })],
         Turn::Assistant(said) => assistant(said, target.form),
         Turn::Result { id, text, image, .. } => {
-            let parts = |url| json!([{ "type": "input_text", "text": text }, { "type": "input_image", "image_url": url }]);
-            vec![json!({ "type": "function_call_output", "call_id": id, "output": image.map_or(text.as_str().into(), parts) })]
+            vec![json!({ "type": "function_call_output", "call_id": id, "output": content(text, image.as_slice()) })]
         }
     });
     let mut body = json!({ "instructions": prompt.system, "input": Vec::from_iter(input), "store": false });
@@ -30,6 +29,15 @@ pub fn body(target: &Target<'_>, prompt: &Prompt<'_>) -> Value {
     }
     target.facts.effort.iter().for_each(|effort| body["reasoning"] = json!({ "effort": effort }));
     body
+}
+
+fn content(text: &str, images: &[&str]) -> Value {
+    let pictures = images.iter().map(|url| json!({ "type": "input_image", "image_url": url, "detail": "auto" }));
+    if images.is_empty() {
+        text.into()
+    } else {
+        [json!({ "type": "input_text", "text": text })].into_iter().chain(pictures).collect()
+    }
 }
 
 /// An item's id refers to the reasoning before it, so they go back together or not at all.

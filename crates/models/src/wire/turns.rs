@@ -25,9 +25,15 @@ pub struct Prompt<'a> {
 }
 
 pub enum Turn<'a> {
-    User(String),
+    /// With the addresses of its images.
+    User(String, Vec<&'a str>),
     Assistant(Said<'a>),
-    Result { id: String, text: String, image: Option<&'a str>, failed: bool },
+    Result {
+        id: String,
+        text: String,
+        image: Option<&'a str>,
+        failed: bool,
+    },
 }
 
 #[derive(Default)]
@@ -69,7 +75,11 @@ impl<'a> Prompt<'a> {
             let (mut used, mut owed) = (HashSet::new(), Vec::new().into_iter());
             for (index, message) in request.messages.iter().enumerate() {
                 turns.push(match message {
-                    Message::User { text, context } => Turn::User(words(paragraphs([context.as_str(), text]))),
+                    Message::User { text, context, images } => {
+                        let unseen = if !images.is_empty() && form.has(Quirk::NoImages) { UNSEEN_IMAGE } else { "" };
+                        let seen = images.iter().filter(|_| unseen.is_empty()).map(|image| &*image.url);
+                        Turn::User(words(paragraphs([context.as_str(), text]) + unseen), seen.collect())
+                    }
                     Message::Assistant(reply) if reply.calls.is_empty() && reply.text.trim().is_empty() => continue,
                     Message::Assistant(reply) => {
                         let is_own = reply.model == target.name;
@@ -101,16 +111,16 @@ impl<'a> Prompt<'a> {
             let system = chat.next().map(|system| system.content).unwrap_or_default();
             turns.extend(chat.map(|plain| match plain.role {
                 "assistant" => Turn::Assistant(Said { text: words(plain.content).into(), ..Said::default() }),
-                _ => Turn::User(words(plain.content)),
+                _ => Turn::User(words(plain.content), Vec::new()),
             }));
             (system, Vec::new())
         };
-        if !matches!(turns.first(), Some(Turn::User(_))) {
-            turns.insert(0, Turn::User(NOTHING.into()));
+        if !matches!(turns.first(), Some(Turn::User(..))) {
+            turns.insert(0, Turn::User(NOTHING.into(), Vec::new()));
             settled = settled.map(|settled| settled + 1);
         }
         // Few models can go on from their own words.
-        turns.extend(matches!(turns.last(), Some(Turn::Assistant(_))).then(|| Turn::User("Go on.".into())));
+        turns.extend(matches!(turns.last(), Some(Turn::Assistant(_))).then(|| Turn::User("Go on.".into(), Vec::new())));
         let previous = turns.iter().rposition(|turn| matches!(turn, Turn::Assistant(_))).map(|reply| reply - 1);
         // Writing the cache costs extra, and a question without tools is asked only once.
         let marks =

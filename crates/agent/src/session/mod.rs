@@ -1,0 +1,262 @@
+//! One conversation as front ends hold it: words come in at any time, and start a task, steer the one that
+//! runs, or are a slash command.
+
+mod conversation;
+mod knowledge;
+mod slash;
+mod spending;
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use prentice_core::CancellationToken;
+use prentice_core::protocol::{Command, Event, Events, Outcome, Report, Status};
+use prentice_store::{Conversation, Store};
+use tokio::sync::mpsc;
+
+use crate::desk::Desk;
+use crate::{Agent, Error, Options, Result, Which};
+
+const MOST_FILES: usize = 100_000;
+
+struct Session {
+    /// Its events pass through [`Session::relay`].
+    agent: Agent,
+    store: Store,
+    out: Events,
+    state: RefCell<State>,
+}
+
+struct State {
+    /// It is made by the first task.
+    conversation: Option<Conversation>,
+    /// For each task.
+    options: Options,
+    /// The tokens of the newest request and its reply.
+    context: u64,
+    is_busy: bool,
+}
+
+/// What holds the conversation, so that only one runs at a time.
+enum Job {
+    Task(Box<Options>),
+    Compress,
+}
+
+struct Running<'a> {
+    /// With the steering that came too late to be read.
+    work: LocalBoxFuture<'a, (Result<Report>, Vec<String>)>,
+    desk: Arc<Desk>,
+    steer: mpsc::UnboundedSender<String>,
+    cancel: CancellationToken,
+}
+
+impl Agent {
+    /// Holds a conversation until `commands` ends, which cancels its task. `options` are those of each task.
+    pub async fn converse(&self, mut options: Options, mut commands: mpsc::UnboundedReceiver<Command>) -> Result<()> {
+        let ((events, mut heard), store) = (Events::channel(), self.store()?);
+        let conversation = match std::mem::take(&mut options.conversation) {
+            Which::New => None,
+            which => Some(self.conversation(&store, which)?),
+        };
+        let state = RefCell::new(State { conversation, options, context: 0, is_busy: false });
+        let session = &Session { agent: Self { events, ..self.clone() }, store, out: self.events.clone(), state };
+        session.greet()?;
+        let (mut running, mut queue, mut is_open) = (None::<Running<'_>>, VecDeque::new(), true);
+        let mut asides = FuturesUnordered::<LocalBoxFuture<'_, Result<Option<Job>>>>::new();
+        while is_open || running.is_some() {
+            tokio::select! {
+                biased;
+                Some(event) = heard.recv() => session.relay(event),
+                Some(done) = asides.next() => match done {
+                    Ok(job) => queue.extend(job),
+                    Err(error) => session.out.notice(session.mask(&error.to_string())),
+                },
+                command = commands.recv(), if is_open => match (command, &running) {
+                    (Some(Command::Say { text, .. }), _) if slash::is_command(&text) => asides.push(session.obey(text).boxed_local()),
+                    (Some(Command::Say { text, attachment: None }), Some(task)) if !task.cancel.is_cancelled() => {
+                        session.out.send(Event::Said { text: session.mask(&text), steers: true });
+                        let _ = task.steer.send(text);
+                    }
+                    (Some(Command::Say { text, attachment }), task) => {
+                        task.iter().filter(|_| attachment.is_some()).for_each(|_| session.out.notice("That has a long paste, so it waits for this task to end."));
+                        queue.push_back(session.task(text, attachment));
+                    }
+                    (Some(Command::ListFiles), _) => asides.push(session.list_files().boxed_local()),
+                    (Some(command), Some(task)) => task.desk.take(command, &task.steer, &task.cancel),
+                    (Some(_), None) => {}
+                    (None, task) => {
+                        is_open = false;
+                        task.iter().for_each(|task| task.cancel.cancel());
+                    }
+                },
+                Some((ended, unread)) = async { Some((&mut running.as_mut()?.work).await) } => {
+                    running = None;
+                    std::iter::from_fn(|| heard.try_recv().ok()).for_each(|event| session.relay(event));
+                    queue.extend(session.end(ended, unread.join("\n")));
+                    asides.push(session.await_lessons().boxed_local());
+                }
+            }
+            if running.is_none() && is_open {
+                running = queue.pop_front().map(|job| session.start(job));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Session {
+    fn conversation(&self) -> Option<Conversation> {
+        self.state.borrow().conversation.clone()
+    }
+
+    fn begun(&self) -> Result<Conversation> {
+        self.conversation().ok_or_else(|| Error::Usage("Nothing has been said in this conversation yet.".into()))
+    }
+
+    fn mask(&self, text: &str) -> String {
+        let secrets = self.agent.settings().and_then(|settings| settings.secrets(&self.store));
+        secrets.unwrap_or_default().mask(text)
+    }
+
+    fn task(&self, text: String, attachment: Option<String>) -> Job {
+        let attachment = attachment.map(|text| Box::new(std::io::Cursor::new(text)) as _);
+        Job::Task(Box::new(Options { text: Some(text), attachment, ..Options::default() }))
+    }
+
+    fn start(&self, job: Job) -> Running<'_> {
+        let (desk, cancel) = (Arc::new(Desk::new(self.agent.events.clone(), true)), CancellationToken::new());
+        let ((steer, mut steering), shared) = (mpsc::unbounded_channel(), (desk.clone(), cancel.clone()));
+        self.state.borrow_mut().is_busy = true;
+        let work = async move {
+            self.out.send(Event::Waiting);
+            let ended = match job {
+                Job::Compress => self.compress(&shared.1).await,
+                Job::Task(task) => {
+                    task.text
+                        .iter()
+                        .for_each(|text| self.out.send(Event::Said { text: self.mask(text), steers: false }));
+                    let conversation = self.conversation().map_or(Which::New, |found| Which::Id(found.id));
+                    let Options { text, skill, attachment, .. } = *task;
+                    let options = Options {
+                        text,
+                        skill,
+                        attachment,
+                        conversation,
+                        diffs: true,
+                        ..self.state.borrow().options.shared()
+                    };
+                    self.agent.work(options, &shared.0, &mut steering, &shared.1).await
+                }
+            };
+            (ended, std::iter::from_fn(|| steering.try_recv().ok()).collect())
+        };
+        Running { work: work.boxed_local(), desk, steer, cancel }
+    }
+
+    /// Words that the model never read are the next task, or go back to the user if this one did not end well.
+    fn end(&self, ended: Result<Report>, unread: String) -> Option<Job> {
+        let report = ended.unwrap_or_else(|error| Report::new(Outcome::Failed, Some(error.to_string())));
+        let (mut state, is_done) = (self.state.borrow_mut(), report.outcome == Outcome::Done);
+        state.is_busy = false;
+        // The conversation has it now, and asking for it again would end each rest.
+        state.options.model.take_if(|_| report.usage.input > 0);
+        drop(state);
+        self.out.send(Event::Result(report));
+        self.tell_status();
+        match unread {
+            text if text.is_empty() => None,
+            text if is_done => Some(self.task(text, None)),
+            text => {
+                self.out.send(Event::Unread { text });
+                None
+            }
+        }
+    }
+
+    fn relay(&self, event: Event) {
+        match &event {
+            Event::Started { conversation, .. } => {
+                self.state.borrow_mut().conversation = self.store.find(conversation).ok().flatten()
+            }
+            Event::Spent { usage, .. } => self.state.borrow_mut().context = usage.total(),
+            Event::Memory { text, .. } => return self.out.send(self.explain(text)),
+            _ => return self.out.send(event),
+        }
+        self.out.send(event);
+        self.tell_status();
+    }
+
+    fn model(&self) -> Result<String> {
+        Ok(self
+            .agent
+            .settings()?
+            .solver(self.conversation().as_ref(), self.state.borrow().options.model.as_deref())?
+            .name)
+    }
+
+    fn tell_status(&self) {
+        let status = || {
+            let (settings, state) = (self.agent.settings()?, self.state.borrow());
+            Ok::<_, Error>(Status {
+                conversation: state.conversation.as_ref().map(|found| found.id.clone()),
+                model: self.model()?,
+                mode: state.options.mode.unwrap_or(settings.sandbox.mode),
+                context: state.context,
+                budget: settings.limits.budget(None, None).context as u64,
+                usage: state.conversation.as_ref().map(Conversation::usage).transpose()?.unwrap_or_default(),
+            })
+        };
+        // What is wrong with the settings is said when they are needed.
+        status().into_iter().for_each(|status| self.out.send(Event::Status(status)));
+    }
+
+    fn greet(&self) -> Result<()> {
+        self.conversation().iter().try_for_each(|found| self.replay(found))?;
+        self.tell_status();
+        self.out.send(Event::History { messages: self.store.last_words(&self.agent.places.workspace, 500)? });
+        if let Err(error) = self.offer_commands() {
+            self.out.notice(error.to_string());
+        }
+        self.store.take_news()?.into_iter().for_each(|text| self.agent.events.memory(text));
+        Ok(())
+    }
+
+    async fn list_files(&self) -> Result<Option<Job>> {
+        let root = self.agent.places.workspace.clone();
+        let list = move || {
+            let found = ignore::WalkBuilder::new(&root)
+                .hidden(false)
+                .filter_entry(|entry| entry.file_name() != ".git")
+                .build()
+                .flatten();
+            let paths = found.filter_map(|entry| {
+                let end = if entry.file_type()?.is_dir() { "/" } else { "" };
+                Some(format!(
+                    "{}{end}",
+                    entry.path().strip_prefix(&root).ok()?.to_str().filter(|path| !path.is_empty())?
+                ))
+            });
+            paths.take(MOST_FILES).collect()
+        };
+        self.out.send(Event::Files { paths: tokio::task::spawn_blocking(list).await.unwrap_or_default() });
+        Ok(None)
+    }
+
+    /// Tells what the learner has to say as soon as it does. This ends with the learner, so that idling costs nothing.
+    async fn await_lessons(&self) -> Result<Option<Job>> {
+        let mut misses = 0;
+        while self.store.queued(0)?.is_some() && misses < 10 {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            misses = if self.agent.lock_file("learning")?.try_lock().is_ok() { misses + 1 } else { 0 };
+        }
+        self.store.take_news()?.into_iter().for_each(|text| self.agent.events.memory(text));
+        self.tell_status();
+        self.offer_commands().map(|()| None).or(Ok(None))
+    }
+}

@@ -1,0 +1,238 @@
+//! The slash commands of every front end.
+
+use prentice_core::environment::{Access, Mode};
+use prentice_core::protocol::{Choice, Event};
+use prentice_core::text::{escaped, money, one_line, short};
+use prentice_store::search::Kind;
+
+use super::{Job, Session};
+use crate::{Error, Options, Result, Which};
+
+/// Each with its arguments, of which those in `<>` are needed, and what it does.
+const COMMANDS: [(&str, &str, &str); 21] = [
+    ("help", "", "List the commands"),
+    ("new", "", "Start another conversation; this one goes on"),
+    ("resume", "[id]", "Go to another conversation"),
+    ("branch", "", "Go on in a copy of this conversation"),
+    ("retry", "", "Ask the last message again, without its answer"),
+    ("undo", "", "Put back the files that the last task changed"),
+    ("redo", "", "Reverse the last undo"),
+    ("btw", "<question>", "Ask on the side, and leave the task alone"),
+    ("model", "[provider/model]", "Change the model"),
+    ("sandbox", "[mode]", "Change what commands may do"),
+    ("compress", "", "Fold the conversation into a summary"),
+    ("usage", "", "What this conversation has cost, and what its prompt holds"),
+    ("insights", "[days]", "What everything has cost"),
+    ("memory", "[add|show|revert|forget …]", "See and change what is remembered"),
+    ("skills", "[show|revert|remove NAME]", "See and change the skills"),
+    ("search", "<words>", "Search conversations, memory and skills"),
+    ("export", "[file]", "Save this conversation as Markdown"),
+    ("good", "[words]", "Rate the last answer as good, to be learned from"),
+    ("bad", "[words]", "Rate it as bad"),
+    ("quit", "", "Leave"),
+    ("exit", "", ""),
+];
+/// These write to the conversation or its files.
+const AFTER_THE_TASK: [&str; 7] = ["branch", "retry", "undo", "redo", "compress", "good", "bad"];
+
+/// The first word, and the rest.
+pub(super) fn split(text: &str) -> (&str, &str) {
+    text.trim().split_once(char::is_whitespace).map_or((text.trim(), ""), |(first, rest)| (first, rest.trim()))
+}
+
+/// A message may begin with a path, such as `/etc/hosts` or `/tmp`.
+pub(super) fn is_command(text: &str) -> bool {
+    let word = split(text).0;
+    let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "-_".contains(c));
+    let is_own = |name: &str| COMMANDS.iter().any(|(own, ..)| *own == name);
+    text.starts_with('/')
+        && word
+            .strip_prefix('/')
+            .is_some_and(|name| is_own(name) || (is_name(name) && !std::path::Path::new(word).exists()))
+}
+
+impl Session {
+    pub(super) fn page(&self, text: impl Into<String>) {
+        self.out.send(Event::Page { text: text.into() });
+    }
+
+    pub(super) fn menu(&self, title: &str, choices: Vec<Choice>, none: &str) {
+        match choices.is_empty() {
+            true => self.page(none),
+            false => self.out.send(Event::Menu { title: title.into(), choices }),
+        }
+    }
+
+    /// Prentice's own, and then one for each skill.
+    pub(super) fn offer_commands(&self) -> Result<()> {
+        let own = COMMANDS.iter().filter(|(.., does)| !does.is_empty()).map(|(name, arguments, does)| {
+            let end = if arguments.starts_with('<') { " " } else { "" };
+            Choice::new(format!("/{name} {arguments}").trim_end(), does, format!("/{name}{end}"))
+        });
+        let mut choices = Vec::from_iter(own);
+        let skills = self
+            .agent
+            .memory()
+            .and_then(|memory| Ok(memory.skills().sync(false).and_then(|_| memory.skills().all())?));
+        choices.extend(
+            skills.iter().flatten().filter(|skill| COMMANDS.iter().all(|(own, ..)| *own != skill.name)).map(|skill| {
+                Choice::new(&format!("/{}", skill.name), &one_line(&skill.description, 40), format!("/{} ", skill.name))
+            }),
+        );
+        self.out.send(Event::Commands { choices });
+        skills.map(drop)
+    }
+
+    pub(super) async fn obey(&self, text: String) -> Result<Option<Job>> {
+        let (name, rest) = split(text.trim_start_matches('/'));
+        let name = &*name.to_lowercase();
+        let needs = COMMANDS.iter().find(|(own, arguments, _)| *own == name && arguments.starts_with('<'));
+        if let Some((_, arguments, _)) = needs.filter(|_| rest.is_empty()) {
+            return Err(Error::Usage(format!("Write it as /{name} {arguments}.")));
+        } else if AFTER_THE_TASK.contains(&name) && self.state.borrow().is_busy {
+            return Err(Error::Usage(format!("/{name} needs the task to have ended. Wait for it, or interrupt it.")));
+        }
+        match name {
+            "help" | "" => self.help(),
+            "new" => self.out.send(Event::Open { conversation: None }),
+            "resume" => self.resume(rest)?,
+            "branch" => self.branch()?,
+            "retry" => return self.retry().map(Some),
+            "undo" | "redo" => self.undo(name == "redo")?,
+            "btw" => self.ask_aside(rest).await?,
+            "model" => self.choose_model(rest).await?,
+            "sandbox" => self.sandbox(rest)?,
+            "compress" => return self.begun().map(|_| Some(Job::Compress)),
+            "usage" => self.usage()?,
+            "insights" => self.insights(rest)?,
+            "memory" => self.memory(rest).await?,
+            "skills" => self.skills(rest)?,
+            "search" => self.find(rest, &Kind::ALL).await?,
+            "export" => self.export(rest)?,
+            "good" | "bad" => {
+                let (which, learn) = (Which::Id(self.begun()?.id), self.state.borrow().options.learn);
+                let news = self.agent.rate(which, name == "good", rest.into(), learn).await?;
+                news.is_empty().then(|| self.page("Noted."));
+                news.into_iter().for_each(|text| self.agent.events.memory(text));
+                return self.await_lessons().await;
+            }
+            "quit" | "exit" => self.out.send(Event::Close),
+            _ => return self.skill_task(name, rest).map(Some),
+        }
+        Ok(None)
+    }
+
+    fn help(&self) {
+        let rows = COMMANDS.iter().filter(|(.., does)| !does.is_empty());
+        let rows = String::from_iter(
+            rows.map(|(name, arguments, does)| format!("| `/{name}` {} | {does} |\n", escaped(arguments))),
+        );
+        self.page(format!("| Command | Does |\n| - | - |\n{rows}| `/SKILL` \\[arguments\\] | Run a skill |"));
+    }
+
+    /// A script takes the rest as its arguments. For a procedure, the rest says what to use it on.
+    fn skill_task(&self, name: &str, rest: &str) -> Result<Job> {
+        let memory = self.agent.memory()?;
+        let found = memory.skills().sync(false).and_then(|_| memory.skills().get(name));
+        let skill = found
+            .map_err(|_| Error::Usage(format!("There is no command or skill /{name}. /help lists the commands.")))?
+            .0;
+        let args = match skill.script {
+            Some(_) => {
+                shlex::split(rest).ok_or_else(|| Error::Usage("A quote in the arguments is not closed.".into()))?
+            }
+            None => Vec::from_iter((!rest.is_empty()).then(|| rest.into())),
+        };
+        let text = Some(format!("/{name} {rest}").trim_end().into());
+        Ok(Job::Task(Box::new(Options { text, skill: Some((skill.name, args)), ..Options::default() })))
+    }
+
+    async fn choose_model(&self, name: &str) -> Result<()> {
+        let (settings, current) = (self.agent.settings()?, self.model()?);
+        let choice = |model: &str, detail: &str| {
+            Choice::new(model, if model == current { "in use" } else { detail }, format!("/model {model}"))
+        };
+        if name.is_empty() {
+            let mut names = Vec::from_iter(
+                [current.clone(), settings.default_model()].into_iter().chain(settings.other_models().cloned()),
+            );
+            let providers = self
+                .agent
+                .providers()?
+                .into_iter()
+                .filter(|one| one.has_key || settings.providers.contains_key(&one.name));
+            let (defaults, lists): (Vec<_>, Vec<_>) =
+                providers.map(|one| (one.model.map(|model| format!("{}/{model}", one.name)), one.name)).unzip();
+            names.extend(defaults.into_iter().flatten().chain(["builtin".into()]));
+            let once = names
+                .iter()
+                .enumerate()
+                .filter(|(at, name)| !names[..*at].contains(name))
+                .map(|(_, name)| choice(name, ""));
+            let lists =
+                lists.iter().map(|name| Choice::new(&format!("{name}/…"), "list its models", format!("/model {name}")));
+            self.menu("Models", once.chain(lists).collect(), "");
+        } else if settings.endpoint(name).is_some() {
+            let listed = self.agent.models(name).await?.into_iter().map(|listed| {
+                let window = listed.context_window.map(|window| format!("{} tokens", short(window as u64)));
+                let price = listed
+                    .price
+                    .filter(|price| price.output > 0.0)
+                    .map(|price| format!("{} in, {} out", money(price.input), money(price.output)));
+                choice(&listed.model, &Vec::from_iter(window.into_iter().chain(price)).join(" · "))
+            });
+            self.menu("Models", listed.collect(), "It lists no models.");
+        } else {
+            settings.choose(name)?;
+            self.state.borrow_mut().options.model = Some(name.into());
+            self.page(format!("The next task of this conversation uses **{}**.", escaped(name)));
+            self.tell_status();
+        }
+        Ok(())
+    }
+
+    fn sandbox(&self, rest: &str) -> Result<()> {
+        let modes = [
+            ("read-only", "Commands change nothing"),
+            ("workspace", "Commands write this folder, and ask for more"),
+            ("full", "No sandbox: commands can do all that you can"),
+        ];
+        let access = |text: &str| text.parse::<Access>().map_err(Error::Usage);
+        match split(rest) {
+            ("", _) => {
+                let modes = modes.iter().map(|(mode, means)| Choice::new(mode, means, format!("/sandbox {mode}")));
+                let grants = self.agent.grants()?.into_iter();
+                let grants = grants.map(|access| {
+                    Choice::new(
+                        &format!("revoke {access}"),
+                        "Always allowed here now",
+                        format!("/sandbox revoke {access}"),
+                    )
+                });
+                self.menu("Sandbox", modes.chain(grants).collect(), "");
+            }
+            ("allow", wanted) => {
+                self.state.borrow_mut().options.allow.push(access(wanted)?);
+                self.page(format!("From the next task on, {} is allowed in this conversation.", escaped(wanted)));
+            }
+            ("revoke", granted) => {
+                let granted = access(granted)?;
+                self.state.borrow_mut().options.allow.retain(|access| *access != granted);
+                self.agent.revoke(&granted)?;
+                self.page(format!("From the next task on, {} is not granted.", escaped(&granted.to_string())));
+            }
+            (word, _) => {
+                let unknown = |_| {
+                    Error::Usage(
+                        "Write /sandbox read-only, workspace or full, or allow or revoke with an access.".into(),
+                    )
+                };
+                self.state.borrow_mut().options.mode =
+                    Some(serde_json::from_value::<Mode>(word.into()).map_err(unknown)?);
+                self.page(format!("From the next task on, the sandbox is **{word}** in this conversation."));
+                self.tell_status();
+            }
+        }
+        Ok(())
+    }
+}
