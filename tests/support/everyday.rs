@@ -1,7 +1,7 @@
 //! Everyday tasks on a real model, each judged by its own check.
 
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
 use serde::Deserialize;
@@ -31,11 +31,20 @@ pub fn peers() -> PathBuf {
     std::env::var_os("PRENTICE_PEERS").map_or_else(cache, Into::into)
 }
 
+/// SmolLM2, as Prentice quantised it.
+pub fn gguf() -> PathBuf {
+    peers().join("huggingface/prentice/HuggingFaceTB--SmolLM2-1.7B-Instruct.gguf")
+}
+
+/// The settings for the model of the llama.cpp server at `url`.
+pub fn served(url: &str) -> String {
+    format!("model = \"llamacpp/small\"\n[providers.llamacpp]\nbase_url = \"{url}/v1\"")
+}
+
 impl Task {
     /// On the model of the server at `url`, or on the built-in SmolLM2.
     pub fn attempt(&self, url: Option<&str>) -> (bool, Run) {
         let world = World::new();
-        let served = |url| format!("model = \"llamacpp/small\"\n[providers.llamacpp]\nbase_url = \"{url}/v1\"");
         let settings = url.map_or("model = \"builtin/HuggingFaceTB/SmolLM2-1.7B-Instruct\"".into(), served);
         std::fs::write(world.state("config.toml"), settings).unwrap();
         world.shell(&self.setup);
@@ -50,17 +59,25 @@ impl Task {
 /// llama.cpp's server with SmolLM2, whose chat template has no tools.
 pub struct Llama {
     pub url: String,
-    server: Child,
+    pub server: Child,
 }
 
 impl Llama {
     pub fn start() -> Self {
+        Self::start_with(&peers().join("llama/bin/llama-server"), &[])
+    }
+
+    pub fn start_with(program: &Path, arguments: &[&str]) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let mut command = Command::new(peers().join("llama/bin/llama-server"));
-        command
-            .arg("--model")
-            .arg(peers().join("huggingface/prentice/HuggingFaceTB--SmolLM2-1.7B-Instruct.gguf"))
-            .args(["--port", &address.port().to_string(), "--ctx-size", "8192", "--parallel", "1"]);
+        let mut command = Command::new(program);
+        command.arg("--model").arg(gguf()).args(arguments).args([
+            "--port",
+            &address.port().to_string(),
+            "--ctx-size",
+            "8192",
+            "--parallel",
+            "1",
+        ]);
         let server =
             command.env_clear().stdout(Stdio::null()).stderr(Stdio::null()).spawn().expect("run .ci/peers first");
         let llama = Self { url: format!("http://{address}"), server };

@@ -11,6 +11,7 @@ use std::path::Path;
 use serde::Deserialize;
 
 use crate::Result;
+use crate::numbers::add_product;
 use crate::weights::Weights;
 
 #[derive(Clone, Copy)]
@@ -157,28 +158,6 @@ impl Bert {
         }
         mixed
     }
-}
-
-/// Numbers, and the steps to the next row and to the next column.
-type Matrix<'a> = (&'a [f32], usize, usize);
-
-/// Adds `left` (`m` by `k`) times `right` (`k` by `n`) to `sum`, whose rows are `step` apart.
-fn add_product(sum: &mut [f32], step: usize, [m, k, n]: [usize; 3], left: Matrix, right: Matrix) {
-    let holds = |(values, down, across): Matrix, rows: usize, columns: usize| {
-        rows > 0 && columns > 0 && (rows - 1) * down + (columns - 1) * across < values.len()
-    };
-    assert!(n <= step && holds((sum, step, 1), m, n) && holds(left, m, k) && holds(right, k, n));
-    // SAFETY: each matrix was just seen to lie within its slice, and no two places in `sum` coincide.
-    #[rustfmt::skip]
-    unsafe {
-        gemm::gemm(
-            m, n, k,
-            sum.as_mut_ptr(), 1, step as isize, true,
-            left.0.as_ptr(), left.2 as isize, left.1 as isize,
-            right.0.as_ptr(), right.2 as isize, right.1 as isize,
-            1.0, 1.0, false, false, false, gemm::Parallelism::None,
-        )
-    };
 }
 
 fn softmax(row: &mut [f32], scale: f32) {

@@ -1,17 +1,16 @@
 //! From a request to a reply: read what is new of the prompt, then write under a constraint.
 
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
-use candle_core::quantized::gguf_file::Content;
+use candle_core::Device;
 use prentice_core::CancellationToken;
 use prentice_core::dialect::shell::{self, Shape};
 use prentice_core::dialect::{Dialect, Fit, Plain, Prose, tagged};
 use prentice_core::model::{Cut, Message, ModelError, Profile, Reply, Request, Usage};
 use prentice_core::protocol::Events;
 
+use crate::matrix::Gguf;
 use crate::transformer::Transformer;
 use crate::vocabulary::Vocabulary;
 use crate::{Result, convert, grammar};
@@ -20,7 +19,7 @@ use crate::{Result, convert, grammar};
 const LARGEST_WINDOW: usize = 8192;
 const LONGEST_REPLY: usize = 2048;
 /// Tokens read at once. Progress is shown, and a cancel is noticed, between batches.
-const BATCH: usize = 64;
+const BATCH: usize = 128;
 /// How many of the likeliest tokens a sample is drawn from.
 const CANDIDATES: usize = 20;
 
@@ -39,17 +38,19 @@ impl Engine {
     pub fn load(path: &Path, saved: PathBuf, events: &Events) -> Result<Self> {
         events.progress("Loading the built-in model", 0, 0);
         let load = || -> Result<_> {
-            let content = Content::read(&mut BufReader::new(File::open(path)?))?;
-            let (vocabulary, transformer) =
-                rayon::join(|| Vocabulary::load(&content), || Transformer::load(path, &content));
+            let (file, device) = (Gguf::open(path)?, device(events));
+            let resume = || -> Result<_> {
+                let mut transformer = Transformer::load(&file, &device)?;
+                // Without it, the prompt is simply read.
+                let _ = transformer.load_state(&saved);
+                Ok(transformer)
+            };
+            let (vocabulary, transformer) = rayon::join(|| Vocabulary::load(&file.content), resume);
             Ok((transformer?, vocabulary?))
         };
-        let (mut transformer, vocabulary) =
-            load().map_err(|error| format!("cannot load {}: {error}", path.display()))?;
+        let (transformer, vocabulary) = load().map_err(|error| format!("cannot load {}: {error}", path.display()))?;
         let dialect =
             if vocabulary.knows_calls { Dialect::Text } else { Dialect::for_size(Some(transformer.parameters)) };
-        // Without it, the prompt is simply read.
-        let _ = transformer.load_state(&saved);
         Ok(Self { transformer, vocabulary, dialect, saved, written: HashMap::new() })
     }
 
@@ -116,7 +117,7 @@ impl Engine {
         let fixed = bare.iter().zip(prompt).take_while(|(bare, token)| bare == token).count().min(prompt.len() - 1);
         let (mut at, mut scores) = (cached, Vec::new());
         while at < prompt.len() && !cancel.is_cancelled() {
-            if prompt.len() - cached > 4 * BATCH {
+            if prompt.len() - cached > 2 * BATCH {
                 events.progress("Reading the prompt", at - cached, prompt.len() - cached);
             }
             let end = (at + BATCH).min(if at < fixed { fixed } else { prompt.len() });
@@ -167,6 +168,15 @@ impl Engine {
         };
         Ok((tokens, Reply { text: String::from_utf8_lossy(&bytes).into(), cut, ..Reply::default() }))
     }
+}
+
+/// The GPU that this build is for, if any.
+fn device(events: &Events) -> Device {
+    let found = if cfg!(feature = "cuda") { Device::new_cuda(0) } else { Device::metal_if_available(0) };
+    found.unwrap_or_else(|error| {
+        events.notice(format!("The built-in model runs on the CPU, since the GPU cannot be used: {error}"));
+        Device::Cpu
+    })
 }
 
 /// The best token that is allowed, after noise that makes this a sample at `temperature`.

@@ -1,16 +1,21 @@
-//! The built-in model: Llama and Qwen3 checkpoints, run in this process on the CPU by candle.
+//! The built-in model: Llama and Qwen3 checkpoints, run in this process by candle.
 //!
 //! Reading a prompt is the slow part, so nothing is read twice: the attention state is kept across
 //! turns, and that of the prompt's fixed start is kept across runs.
 //!
 //! [`Encoder`] runs embedding models, which come from the same hub.
 
+mod attention;
 mod bert;
 mod convert;
+#[cfg(target_arch = "x86_64")]
+mod eight_bits;
 mod encoder;
 mod engine;
 mod grammar;
 mod hub;
+mod matrix;
+mod numbers;
 mod pieces;
 mod source;
 mod transformer;
@@ -50,7 +55,7 @@ impl Builtin {
         let (choice, events) = (self.choice.clone(), events.clone());
         let load = move || {
             let path = source::obtain(choice.as_deref(), &events)?;
-            let engine = Engine::load(&path, source::derived(&source::fingerprint(&path)?, "state"), &events)?;
+            let engine = Engine::load(&path, source::derived(&source::fingerprint(&path)?, "prefix"), &events)?;
             Ok((engine.profile(), Arc::new(Mutex::new(engine))))
         };
         self.engine.get_or_try_init(|| off_thread(SUBJECT, load)).await

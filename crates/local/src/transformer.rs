@@ -2,22 +2,19 @@
 //! state or save it, which is what lets a prompt be read only once.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::iter::zip;
 use std::path::Path;
-use std::sync::Arc;
 
-use candle_core::quantized::gguf_file::Content;
-use candle_core::quantized::{QMatMul, QTensor};
+use candle_core::safetensors::MmapedSafetensors;
 use candle_core::{DType, Device, Module, Tensor};
 use candle_nn::RmsNorm;
 use candle_nn::rotary_emb::{rope, rope_i};
 use rayon::prelude::*;
 
 use crate::Result;
-
-const CPU: &Device = &Device::Cpu;
-/// The attention state grows by this many tokens at a time.
-const GROWTH: usize = 512;
+use crate::attention::{PAGE, State};
+use crate::matrix::{Gguf, Matrix, Table};
+use crate::numbers::{exp, lend, share, vectorised};
 
 pub fn check_architecture(name: &str) -> Result<()> {
     match name {
@@ -31,26 +28,29 @@ pub fn check_architecture(name: &str) -> Result<()> {
 
 struct Layer {
     attention_norm: RmsNorm,
-    query: QMatMul,
-    key: QMatMul,
-    value: QMatMul,
+    query: Matrix,
+    key: Matrix,
+    value: Matrix,
     /// Qwen3 normalises each head's query and key.
     head_norms: Option<(RmsNorm, RmsNorm)>,
-    output: QMatMul,
+    output: Matrix,
     feed_norm: RmsNorm,
-    gate: QMatMul,
-    up: QMatMul,
-    down: QMatMul,
-    /// Keys and values, each `(heads, capacity, width)`.
-    state: [Tensor; 2],
+    gate: Matrix,
+    up: Matrix,
+    down: Matrix,
+    state: State,
 }
 
 pub struct Transformer {
-    embedding: Arc<QTensor>,
+    device: Device,
+    embedding: Table,
     layers: Vec<Layer>,
     norm: RmsNorm,
-    head: QMatMul,
-    frequencies: Tensor,
+    head: Matrix,
+    heads: usize,
+    state_heads: usize,
+    /// One for each pair of numbers in a head.
+    frequencies: Vec<f32>,
     rotary_halves: bool,
     /// The tokens whose state is held.
     tokens: Vec<u32>,
@@ -59,7 +59,8 @@ pub struct Transformer {
 }
 
 impl Transformer {
-    pub fn load(path: &Path, content: &Content) -> Result<Self> {
+    pub fn load(file: &Gguf, device: &Device) -> Result<Self> {
+        let content = &file.content;
         let architecture =
             content.metadata.get("general.architecture").ok_or("it names no architecture")?.to_string()?;
         check_architecture(architecture)?;
@@ -68,23 +69,21 @@ impl Transformer {
         };
         let count = |key: &str| -> Result<usize> { Ok(setting(key)?.to_u64()? as usize) };
         let epsilon = setting("attention.layer_norm_rms_epsilon")?.to_f32()?.into();
-        let tensor = |name: &str| -> Result<QTensor> {
-            Ok(content.tensor(&mut File::open(path)?, &format!("{name}.weight"), CPU)?)
-        };
-        let has = |name: &str| content.tensor_infos.contains_key(&format!("{name}.weight"));
-        let matrix = |name: &str| -> Result<QMatMul> { Ok(QMatMul::from_qtensor(tensor(name)?)?) };
-        let norm = |name: &str| -> Result<RmsNorm> { Ok(RmsNorm::new(tensor(name)?.dequantize(CPU)?, epsilon)) };
+        let matrix = |name: &str| file.matrix(name, device);
+        let norm = |name: &str| -> Result<RmsNorm> { Ok(RmsNorm::new(file.vector(name, device)?, epsilon)) };
         let (heads, state_heads) = (count("attention.head_count")?, count("attention.head_count_kv")?);
-        let width = tensor("blk.0.attn_q")?.shape().dims2()?.0 / heads.max(1);
+        if heads == 0 || !heads.is_multiple_of(state_heads) {
+            return Err("its counts of heads do not fit each other".into());
+        }
+        let width = file.table("blk.0.attn_q")?.rows / heads;
         let layer = |index: usize| -> Result<Layer> {
             let name = |part: &str| format!("blk.{index}.{part}");
-            let empty = || Tensor::zeros((state_heads, GROWTH, width), DType::F32, CPU);
             Ok(Layer {
                 attention_norm: norm(&name("attn_norm"))?,
                 query: matrix(&name("attn_q"))?,
                 key: matrix(&name("attn_k"))?,
                 value: matrix(&name("attn_v"))?,
-                head_norms: if has(&name("attn_q_norm")) {
+                head_norms: if file.has(&name("attn_q_norm")) {
                     Some((norm(&name("attn_q_norm"))?, norm(&name("attn_k_norm"))?))
                 } else {
                     None
@@ -94,18 +93,19 @@ impl Transformer {
                 gate: matrix(&name("ffn_gate"))?,
                 up: matrix(&name("ffn_up"))?,
                 down: matrix(&name("ffn_down"))?,
-                state: [empty()?, empty()?],
+                state: State::default(),
             })
         };
         let base = setting("rope.freq_base")?.to_f32()?;
-        let frequencies: Vec<_> = (0..width).step_by(2).map(|at| base.powf(-(at as f32) / width as f32)).collect();
-        let embedding = Arc::new(tensor("token_embd")?);
         Ok(Self {
+            device: device.clone(),
+            embedding: file.table("token_embd")?,
             layers: (0..count("block_count")?).into_par_iter().map(layer).collect::<Result<_>>()?,
             norm: norm("output_norm")?,
-            head: if has("output") { matrix("output")? } else { QMatMul::from_arc(embedding.clone())? },
-            embedding,
-            frequencies: Tensor::new(frequencies, CPU)?.unsqueeze(0)?,
+            head: matrix(if file.has("output") { "output" } else { "token_embd" })?,
+            heads,
+            state_heads,
+            frequencies: (0..width).step_by(2).map(|at| base.powf(-(at as f32) / width as f32)).collect(),
             rotary_halves: architecture == "qwen3",
             tokens: Vec::new(),
             window: count("context_length")?,
@@ -121,32 +121,45 @@ impl Transformer {
 
     /// Reads more tokens, and gives each possible next token's score.
     pub fn read(&mut self, tokens: &[u32]) -> Result<Vec<f32>> {
-        let (start, count) = (self.tokens.len(), tokens.len());
-        let angles = Tensor::arange(start as f32, (start + count) as f32, CPU)?
-            .unsqueeze(1)?
-            .broadcast_mul(&self.frequencies)?;
-        let (cos, sin) = (angles.cos()?, angles.sin()?);
-        let rotate =
-            |heads: &Tensor| if self.rotary_halves { rope(heads, &cos, &sin) } else { rope_i(heads, &cos, &sin) };
-        let future = (0..count).flat_map(|row| {
-            (0..start + count).map(move |column| if column > start + row { f32::NEG_INFINITY } else { 0.0 })
-        });
-        let mask = Tensor::from_iter(future, CPU)?.reshape((count, start + count))?;
-        let mut x = self.embedding.embedding(&Tensor::new(tokens, CPU)?)?;
-        for layer in &mut self.layers {
-            x = (layer.attend(&layer.attention_norm.forward(&x)?, start, &mask, &rotate)? + x)?;
+        let (start, count, pairs) = (self.tokens.len(), tokens.len(), self.frequencies.len());
+        let angles = (start..start + count).flat_map(|at| self.frequencies.iter().map(move |rate| at as f32 * rate));
+        let angles = Tensor::from_iter(angles, &self.device)?.reshape((count, 1, pairs))?;
+        // Every head is passed as a token of one head, since candle would wake rayon for more.
+        let turns = |heads: usize| -> Result<_> {
+            let each = |turn: Tensor| turn.broadcast_as((count, heads, pairs))?.reshape(((), pairs));
+            Ok((each(angles.cos()?)?, each(angles.sin()?)?))
+        };
+        let (query_turns, key_turns) = (turns(self.heads)?, turns(self.state_heads)?);
+        let rotate = |x: Tensor, norm: Option<&RmsNorm>, (cos, sin): &(Tensor, Tensor)| {
+            let x = x.reshape((1, 1, cos.dim(0)?, 2 * pairs))?;
+            let x = norm.map_or(Ok(x.clone()), |norm| norm.forward(&x))?;
+            (if self.rotary_halves { rope } else { rope_i })(&x, cos, sin)?.reshape((count, (), 2 * pairs))
+        };
+        let (mut x, depth) = (self.embedding.look_up(tokens, &self.device)?, self.layers.len());
+        for (layer, number) in zip(&mut self.layers, 1..) {
+            let (normal, norms) = (layer.attention_norm.forward(&x)?, layer.head_norms.as_ref());
+            let queries = rotate(layer.query.forward(&normal)?, norms.map(|norms| &norms.0), &query_turns)?;
+            let keys = rotate(layer.key.forward(&normal)?, norms.map(|norms| &norms.1), &key_turns)?;
+            layer.state.write(start, &keys, &layer.value.forward(&normal)?.reshape(keys.shape())?)?;
+            // Of the last layer, only the state and the last token's result are ever used.
+            let unused = if number == depth { count - 1 } else { 0 };
+            let used = |all: &Tensor| all.narrow(0, unused, count - unused);
+            x = (layer.output.forward(&layer.state.attend(start + unused, &used(&queries)?)?)? + used(&x)?)?;
             let normal = layer.feed_norm.forward(&x)?;
-            x = (layer.down.forward(&(layer.gate.forward(&normal)?.silu()? * layer.up.forward(&normal)?)?)? + x)?;
+            x = (layer.down.forward(&gated(&layer.gate.forward(&normal)?, &layer.up.forward(&normal)?)?)? + x)?;
         }
+        let scores = self.head.forward(&self.norm.forward(&x)?)?.squeeze(0)?.to_vec1()?;
         self.tokens.extend(tokens);
-        Ok(self.head.forward(&self.norm.forward(&x.narrow(0, count - 1, 1)?)?)?.squeeze(0)?.to_vec1()?)
+        Ok(scores)
     }
 
     /// Saves the state of all that has been read.
     pub fn save_state(&self, path: &Path) -> Result<()> {
-        let mut tensors = HashMap::from([("tokens".to_owned(), Tensor::new(self.tokens.as_slice(), CPU)?)]);
-        for (index, state) in self.layers.iter().flat_map(|layer| &layer.state).enumerate() {
-            tensors.insert(index.to_string(), state.narrow(1, 0, self.tokens.len())?.to_dtype(DType::F16)?);
+        let mut tensors = HashMap::from([("tokens".to_owned(), Tensor::new(self.tokens.as_slice(), &Device::Cpu)?)]);
+        for (index, layer) in self.layers.iter().enumerate() {
+            for (number, part) in layer.state.first(self.tokens.len()).enumerate() {
+                tensors.insert(format!("{index}.{number}"), part?);
+            }
         }
         Ok(candle_core::safetensors::save(&tensors, path)?)
     }
@@ -154,52 +167,35 @@ impl Transformer {
     pub fn load_state(&mut self, path: &Path) -> Result<()> {
         self.tokens.clear();
         // SAFETY: the file is only ever replaced whole, never written in place.
-        let saved = unsafe { candle_core::safetensors::MmapedSafetensors::new(path) }?;
-        for (index, state) in self.layers.iter_mut().flat_map(|layer| &mut layer.state).enumerate() {
-            append(state, &saved.load(&index.to_string(), CPU)?.to_dtype(DType::F32)?, 0)?;
-        }
-        self.tokens = saved.load("tokens", CPU)?.to_vec1()?;
+        let saved = unsafe { MmapedSafetensors::new(path) }?;
+        let (tokens, width) = (saved.load("tokens", &Device::Cpu)?.to_vec1()?, 2 * self.frequencies.len());
+        self.layers.par_iter_mut().enumerate().try_for_each(|(index, layer)| -> Result<()> {
+            let part = |number: usize, rows, columns| {
+                let part = saved.load(&format!("{index}.{number}"), &self.device)?;
+                part.to_dtype(DType::F16)?.reshape((self.state_heads, rows, columns))
+            };
+            let page = |at| Ok([part(2 * at, width, PAGE)?, part(2 * at + 1, PAGE, width)?]);
+            layer.state.pages = (0..tokens.len().div_ceil(PAGE)).map(page).collect::<Result<_>>()?;
+            Ok(())
+        })?;
+        self.tokens = tokens;
         Ok(())
     }
 }
 
-/// Writes `new` into `state` from `start`, and gives all of it up to the end of `new`.
-fn append(state: &mut Tensor, new: &Tensor, start: usize) -> candle_core::Result<Tensor> {
-    let ((heads, capacity, width), end) = (state.dims3()?, start + new.dim(1)?);
-    if end > capacity {
-        let grown = Tensor::zeros((heads, end + GROWTH, width), DType::F32, CPU)?;
-        if start > 0 {
-            grown.slice_set(state, 1, 0)?;
-        }
-        *state = grown;
+/// SwiGLU. On the CPU, candle's takes one thread and one number at a time.
+fn gated(gate: &Tensor, up: &Tensor) -> candle_core::Result<Tensor> {
+    const SHARE: usize = 4096;
+    if !gate.device().is_cpu() {
+        return gate.silu()? * up;
     }
-    state.slice_set(new, 1, start)?;
-    state.narrow(1, 0, end)
-}
-
-impl Layer {
-    fn attend(
-        &mut self,
-        x: &Tensor,
-        start: usize,
-        mask: &Tensor,
-        rotate: &dyn Fn(&Tensor) -> candle_core::Result<Tensor>,
-    ) -> candle_core::Result<Tensor> {
-        let (count, (state_heads, _, width)) = (x.dim(0)?, self.state[0].dims3()?);
-        let heads = |matrix: &QMatMul| matrix.forward(x)?.reshape((1, count, (), width))?.transpose(1, 2)?.contiguous();
-        let (mut query, mut key, value) = (heads(&self.query)?, heads(&self.key)?, heads(&self.value)?);
-        if let Some((query_norm, key_norm)) = &self.head_norms {
-            (query, key) = (query_norm.forward(&query)?, key_norm.forward(&key)?);
-        }
-        let keys = append(&mut self.state[0], &rotate(&key)?.squeeze(0)?, start)?;
-        let values = append(&mut self.state[1], &value.squeeze(0)?, start)?;
-        // The query heads that share a key head are stacked as rows, so that no key is copied.
-        let query = (rotate(&query)? / (width as f64).sqrt())?.reshape((state_heads, (), width))?;
-        let mut scores = query.matmul(&keys.t()?)?;
-        if count > 1 {
-            scores = scores.reshape(((), count, start + count))?.broadcast_add(mask)?.reshape(scores.shape())?;
-        }
-        let mixed = candle_nn::ops::softmax_last_dim(&scores)?.matmul(&values)?;
-        self.output.forward(&mixed.reshape(((), count, width))?.transpose(0, 1)?.reshape((count, ()))?)
-    }
+    let mut y = lend(up, <[f32]>::to_vec)?;
+    lend(gate, |gate: &[f32]| {
+        share(zip(y.chunks_mut(SHARE), gate.chunks(SHARE)), |(y, gate)| {
+            vectorised!(for (y, gate) in zip(y, gate) {
+                *y *= gate / (1.0 + exp(-gate));
+            });
+        });
+    })?;
+    Tensor::from_vec(y, gate.shape(), gate.device())
 }

@@ -1,0 +1,145 @@
+//! One layer's attention state, and attention over it.
+//!
+//! The state is 16-bit, in pages, so that it grows without being copied. Keys are stored a token to
+//! a column, which makes both of attention's products run along the rows of a page.
+
+use std::iter::zip;
+
+use candle_core::{DType, Result, Tensor};
+use half::f16;
+
+use crate::numbers::{add_product, exp, fold, larger, lend, share, strips, vectorised};
+
+/// The tokens in a page.
+pub const PAGE: usize = 256;
+/// Which dimension counts tokens, for keys and for values.
+const ALONG: [usize; 2] = [2, 1];
+
+/// Keys as `(heads, width, PAGE)` and values as `(heads, PAGE, width)`.
+pub type Page = [Tensor; 2];
+
+#[derive(Default)]
+pub struct State {
+    pub pages: Vec<Page>,
+}
+
+impl State {
+    /// Writes keys and values, each `(tokens, heads, width)`, from the token `start` on.
+    pub fn write(&mut self, start: usize, keys: &Tensor, values: &Tensor) -> Result<()> {
+        let (count, heads, width) = keys.dims3()?;
+        let new = [keys.to_dtype(DType::F16)?.permute((1, 2, 0))?, values.to_dtype(DType::F16)?.transpose(0, 1)?];
+        for index in start / PAGE..(start + count).div_ceil(PAGE) {
+            if index == self.pages.len() {
+                let empty = |shape| Tensor::zeros(shape, DType::F16, keys.device());
+                self.pages.push([empty((heads, width, PAGE))?, empty((heads, PAGE, width))?]);
+            }
+            let (from, to) = (start.max(index * PAGE), (start + count).min((index + 1) * PAGE));
+            for ((page, new), along) in zip(zip(&self.pages[index], &new), ALONG) {
+                page.slice_set(&new.narrow(along, from - start, to - from)?.contiguous()?, along, from % PAGE)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The pages of the first `count` tokens, with nothing left of any later one.
+    pub fn first(&self, count: usize) -> impl Iterator<Item = Result<Tensor>> {
+        zip(&self.pages, (0..count).step_by(PAGE)).flat_map(move |(page, from)| {
+            let kept = PAGE.min(count - from);
+            zip(page, ALONG)
+                .map(move |(part, along)| part.narrow(along, 0, kept)?.pad_with_zeros(along, 0, PAGE - kept))
+        })
+    }
+
+    /// For queries `(tokens, heads, width)` from the token `start` on, their mixes of the values so far.
+    pub fn attend(&self, start: usize, queries: &Tensor) -> Result<Tensor> {
+        if !queries.device().is_cpu() {
+            return self.attend_anywhere(start, queries);
+        }
+        let ((count, heads, width), state_heads) = (queries.dims3()?, self.pages[0][0].dim(0)?);
+        let (length, strip, mut mixed) = (heads * width, heads / state_heads * width, vec![0.0; queries.elem_count()]);
+        let failure = std::sync::OnceLock::new();
+        lend(queries, |queries: &[f32]| {
+            share(strips(&mut mixed, length, strip).enumerate(), |(head, lines)| {
+                let own = queries.chunks(length).flat_map(|line| &line[head * strip..][..strip]);
+                let queries: Vec<_> = own.map(|query| query / (width as f32).sqrt()).collect();
+                match self.attend_head(head, &queries, width, start, count) {
+                    Ok(mixes) => zip(lines, mixes.chunks(strip)).for_each(|(line, mix)| line.copy_from_slice(mix)),
+                    Err(error) => drop(failure.set(error)),
+                }
+            });
+        })?;
+        failure.into_inner().map_or_else(|| Tensor::from_vec(mixed, (count, length), queries.device()), Err)
+    }
+
+    /// A page at a time, so that the scores stay in the cache. The softmax is rescaled as it goes.
+    fn attend_head(&self, head: usize, queries: &[f32], width: usize, start: usize, count: usize) -> Result<Vec<f32>> {
+        let (rows, own) = (queries.len() / width, head * width * PAGE..(head + 1) * width * PAGE);
+        let (mut mixes, mut scores, mut room) = (vec![0.0; queries.len()], vec![0.0; rows * PAGE], Vec::new());
+        // For each query, its highest score and the sum of its shares.
+        let mut tallies = vec![(f32::MIN, 0.0); rows];
+        for ([keys, values], from) in zip(&self.pages, (0..start + count).step_by(PAGE)) {
+            let filled = PAGE.min(start + count - from);
+            scores.fill(0.0);
+            lend(keys, |keys| {
+                add_half_product(&mut scores, queries, &keys[own.clone()], [rows, width, PAGE], &mut room)
+            })?;
+            vectorised!(for (row, (most, total)) in tallies.iter_mut().enumerate() {
+                let seen = (start + row / (rows / count) + 1).saturating_sub(from).min(PAGE);
+                let (past, future) = scores[row * PAGE..][..PAGE].split_at_mut(seen);
+                let new_most = fold(past, *most, larger);
+                for score in &mut *past {
+                    *score = exp(*score - new_most);
+                }
+                future.fill(0.0);
+                let fade = exp(*most - new_most);
+                mixes[row * width..][..width].iter_mut().for_each(|mix| *mix *= fade);
+                (*most, *total) = (new_most, *total * fade + fold(past, 0.0, |a, b| a + b));
+            });
+            lend(values, |values| {
+                add_half_product(&mut mixes, &scores, &values[own.clone()], [rows, filled, width], &mut room);
+            })?;
+        }
+        zip(mixes.chunks_mut(width), tallies).for_each(|(mix, (_, total))| mix.iter_mut().for_each(|x| *x /= total));
+        Ok(mixes)
+    }
+
+    /// The same in candle's operations, which every device has.
+    pub fn attend_anywhere(&self, start: usize, queries: &Tensor) -> Result<Tensor> {
+        let (count, heads, width) = queries.dims3()?;
+        let pages = &self.pages[..(start + count).div_ceil(PAGE)];
+        let joined = |part: usize| Tensor::cat(&Vec::from_iter(pages.iter().map(|page| &page[part])), ALONG[part]);
+        let (keys, values, held) = (joined(0)?, joined(1)?, pages.len() * PAGE);
+        // The query heads that share a key head are stacked as rows, so that no key is repeated.
+        let stacked = (queries / (width as f64).sqrt())?.transpose(0, 1)?.reshape((keys.dim(0)?, (), width))?;
+        let scores = stacked.to_dtype(DType::F16)?.matmul(&keys)?.to_dtype(DType::F32)?;
+        let future = (start..start + count)
+            .flat_map(|token| (0..held).map(move |other| if other > token { f32::NEG_INFINITY } else { 0.0 }));
+        let mask = Tensor::from_iter(future, queries.device())?.reshape((count, held))?;
+        let shares = candle_nn::ops::softmax_last_dim(&scores.reshape((heads, count, held))?.broadcast_add(&mask)?)?;
+        let mixed = shares.reshape(scores.shape())?.to_dtype(DType::F16)?.matmul(&values)?.to_dtype(DType::F32)?;
+        mixed.reshape((heads, count, width))?.transpose(0, 1)?.reshape((count, ()))
+    }
+}
+
+/// Moves the fields of an f16 to their places in an f32, which vectorises on any CPU. The subnormal
+/// numbers, zero among them, come out up to 0.00003 too large.
+#[inline(always)]
+fn widen(x: f16) -> f32 {
+    f32::from_bits(((i32::from(x.to_bits() as i16) << 13) as u32 & 0x8fff_ffff) + (112 << 23))
+}
+
+/// Adds the first `k` columns of `left`'s `m` rows, times `right` (`k` by `n`), to `sum`.
+fn add_half_product(sum: &mut [f32], left: &[f32], right: &[f16], [m, k, n]: [usize; 3], room: &mut Vec<f32>) {
+    let (step, right) = (left.len() / m, &right[..k * n]);
+    if m > 4 {
+        room.resize(right.len(), 0.0);
+        vectorised!(zip(&mut *room, right).for_each(|(wide, x)| *wide = widen(*x)));
+        return add_product(sum, n, [m, k, n], (left, step, 1), (room, n, 1));
+    }
+    // With so few rows, making a wide copy would take longer than the product.
+    vectorised!(for (sum, left) in zip(sum.chunks_mut(n), left.chunks(step)) {
+        for (factor, line) in zip(left, right.chunks(n)) {
+            zip(&mut *sum, line).for_each(|(sum, x)| *sum += factor * widen(*x));
+        }
+    });
+}
