@@ -83,7 +83,10 @@ impl Llama {
         let llama = Self { url: format!("http://{address}"), server };
         let health = || {
             let mut socket = TcpStream::connect(address)?;
-            std::io::Write::write_all(&mut socket, b"GET /health HTTP/1.1\r\nConnection: close\r\n\r\n")?;
+            std::io::Write::write_all(
+                &mut socket,
+                b"GET /health HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n\r\n",
+            )?;
             std::io::read_to_string(socket)
         };
         eventually("llama.cpp's server", || health().is_ok_and(|answer| answer.contains("200 OK")));

@@ -78,7 +78,7 @@ impl State {
         // For each query, its highest score and the sum of its shares.
         let mut tallies = vec![(f32::MIN, 0.0); rows];
         for ([keys, values], from) in zip(&self.pages, (0..start + count).step_by(PAGE)) {
-            let filled = PAGE.min(start + count - from);
+            let filled = PAGE.min(start + count - from).next_multiple_of(4);
             scores.fill(0.0);
             lend(keys, |keys| {
                 add_half_product(&mut scores, queries, &keys[own.clone()], [rows, width, PAGE], &mut room)
@@ -128,7 +128,7 @@ fn widen(x: f16) -> f32 {
     f32::from_bits(((i32::from(x.to_bits() as i16) << 13) as u32 & 0x8fff_ffff) + (112 << 23))
 }
 
-/// Adds the first `k` columns of `left`'s `m` rows, times `right` (`k` by `n`), to `sum`.
+/// Adds the first `k` columns of `left`'s `m` rows, times `right` (`k` by `n`), to `sum`. 4 divides `k`.
 fn add_half_product(sum: &mut [f32], left: &[f32], right: &[f16], [m, k, n]: [usize; 3], room: &mut Vec<f32>) {
     let (step, right) = (left.len() / m, &right[..k * n]);
     if m > 4 {
@@ -136,10 +136,44 @@ fn add_half_product(sum: &mut [f32], left: &[f32], right: &[f16], [m, k, n]: [us
         vectorised!(zip(&mut *room, right).for_each(|(wide, x)| *wide = widen(*x)));
         return add_product(sum, n, [m, k, n], (left, step, 1), (room, n, 1));
     }
-    // With so few rows, making a wide copy would take longer than the product.
+    // With so few rows, making a wide copy would take longer than the product. Memory gives four
+    // places at once faster than one.
+    let quarter = k / 4;
     vectorised!(for (sum, left) in zip(sum.chunks_mut(n), left.chunks(step)) {
-        for (factor, line) in zip(left, right.chunks(n)) {
-            zip(&mut *sum, line).for_each(|(sum, x)| *sum += factor * widen(*x));
+        for at in 0..quarter {
+            let line = |part: usize| (left[part * quarter + at], &right[(part * quarter + at) * n..][..n]);
+            let (sum, (a, b, c, d)) = (&mut sum[..n], (line(0), line(1), line(2), line(3)));
+            for (i, sum) in sum.iter_mut().enumerate() {
+                *sum += (a.0 * widen(a.1[i]) + b.0 * widen(b.1[i])) + (c.0 * widen(c.1[i]) + d.0 * widen(d.1[i]));
+            }
         }
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tests::{assert_close, noise};
+
+    #[test]
+    fn the_cpu_and_the_form_for_any_device_agree_across_pages_and_after_a_rewind() {
+        let mut state = State::default();
+        for (start, count) in [(0, 250), (250, 1), (251, 300), (255, 2), (257, 9), (3, 1)] {
+            state.write(start, &noise(&[count, 2, 32]), &noise(&[count, 2, 32])).unwrap();
+            let queries = (noise(&[count, 4, 32]) * 8.0).unwrap();
+            assert_close(
+                &state.attend(start, &queries).unwrap(),
+                &state.attend_anywhere(start, &queries).unwrap(),
+                0.01,
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_saved_holds_nothing_of_later_tokens() {
+        let (mut state, ones) = (State::default(), noise(&[600, 1, 4]).ones_like().unwrap());
+        state.write(0, &ones, &ones).unwrap();
+        let sum = |part: Result<Tensor>| part?.to_dtype(DType::F32)?.sum_all()?.to_scalar::<f32>();
+        assert_eq!(Vec::from_iter(state.first(PAGE + 2).map(|part| sum(part).unwrap())), [1024.0, 1024.0, 8.0, 8.0]);
+    }
 }

@@ -46,22 +46,25 @@ pub fn is_supported() -> bool {
 
 /// Fills `y` with a line for each line of `x`: its products with the rows of `weights`.
 pub fn multiply(weights: &[u8], x: &[f32], depth: usize, y: &mut [f32]) {
+    multiply_within(x.len() > 4 * depth, weights, x, depth, y);
+}
+
+pub fn multiply_within(may_be_wide: bool, weights: &[u8], x: &[f32], depth: usize, y: &mut [f32]) {
     assert!(is_supported());
     let (weights, blocks, tokens) = (weights.as_chunks().0, depth / 32, x.len() / depth);
     let rows = weights.len() / blocks;
     let height = rows.div_ceil(4 * (barrier_pool().n_workers() + 1)).next_multiple_of(GROUP);
     let jobs = zip(weights.chunks(height * blocks), strips(y, rows, height));
-    // SAFETY: here and below, the CPU was just seen to have the instructions.
-    let round = |x| unsafe { round(x) };
-    if tokens > 4 && is_x86_feature_detected!("avx512vnni") {
+    if may_be_wide && is_x86_feature_detected!("avx512vnni") {
         let empty = Lanes { words: [[0; 16]; 8], start: [0; 16], scale: [0.0; 16] };
         let mut panels = vec![[empty; PANEL / 16]; tokens.div_ceil(PANEL) * blocks];
-        // SAFETY: as above.
+        // SAFETY: the CPU was just seen to have the instructions.
         share(zip(panels.chunks_mut(blocks), x.chunks(PANEL * depth)), |(panel, x)| unsafe { spread(x, panel) });
         // SAFETY: as above.
         share(jobs, |(weights, mut y)| unsafe { wide(weights, &panels, blocks, &mut y) });
     } else {
-        let x: Vec<_> = x.as_chunks().0.iter().map(round).collect();
+        // SAFETY: as above.
+        let x: Vec<_> = x.as_chunks().0.iter().map(|x| unsafe { round(x) }).collect();
         // SAFETY: as above.
         share(jobs, |(weights, mut y)| unsafe { narrow(weights, &x, blocks, &mut y) });
     }

@@ -52,13 +52,18 @@ pub fn strips(matrix: &mut [f32], length: usize, width: usize) -> impl Iterator<
 /// Compiles `$work` for each set of vector instructions, and runs the best that this CPU has.
 macro_rules! vectorised {
     ($work:expr) => {
-        pulp::Arch::new().dispatch(
+        $crate::numbers::dispatch(
             #[inline(always)]
             || $work,
         )
     };
 }
 pub(crate) use vectorised;
+
+/// Unless a closure is declared `FnOnce`, it is called through a shim that lacks the vector instructions.
+pub fn dispatch(work: impl FnOnce()) {
+    pulp::Arch::new().dispatch(work);
+}
 
 /// Folds in an order that vectorises.
 #[inline(always)]

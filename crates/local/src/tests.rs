@@ -1,9 +1,10 @@
-//! The Qwen3 path, on a tiny generated checkpoint.
+//! The Qwen3 path and the kinds of weights, on tiny generated files.
 
 use std::collections::HashMap;
 use std::path::Path;
 
-use candle_core::{Device, Tensor};
+use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
+use candle_core::{Device, Module, Tensor};
 use prentice_core::dialect;
 use prentice_core::model::Message;
 use prentice_core::tool::{Output, ToolSpec};
@@ -24,6 +25,19 @@ pub fn tools() -> Vec<ToolSpec> {
         description: String::new(),
         parameters: json!({ "properties": properties, "required": ["path"] }),
     }]
+}
+
+pub fn noise(shape: &[usize]) -> Tensor {
+    let numbers = (0..shape.iter().product()).map(|_| fastrand::f32() * 2.0 - 1.0);
+    Tensor::from_iter(numbers, &Device::Cpu).unwrap().reshape(shape).unwrap()
+}
+
+/// Within `share` of the largest number expected.
+pub fn assert_close(found: &Tensor, expected: &Tensor, share: f32) {
+    let numbers = |tensor: &Tensor| tensor.flatten_all().unwrap().to_vec1::<f32>().unwrap();
+    let limit = share * numbers(expected).iter().fold(0.0, |most, x| x.abs().max(most));
+    let wrong = numbers(&(found - expected).unwrap()).into_iter().find(|gap| gap.is_nan() || gap.abs() >= limit);
+    assert_eq!(wrong, None, "the limit is {limit}");
 }
 
 type Weights = HashMap<String, Vec<Vec<f32>>>;
@@ -136,13 +150,63 @@ fn scores_match_the_reference_after_a_rewind_and_a_saved_state() {
 }
 
 #[test]
+fn each_kind_of_weights_multiplies_and_looks_up_like_its_plain_numbers() {
+    for kind in [GgmlDType::Q8_0, GgmlDType::Q4K, GgmlDType::Q6K, GgmlDType::F16] {
+        let (mut file, weights) = (tempfile::NamedTempFile::new().unwrap(), noise(&[149, 512]));
+        let weights = QTensor::quantize(&weights, kind).unwrap();
+        gguf_file::write(&mut file, &[], &[("w.weight", &weights)]).unwrap();
+        let (file, plain) = (matrix::Gguf::open(file.path()).unwrap(), weights.dequantize(&Device::Cpu).unwrap());
+        for count in [1, 4, 5, 70] {
+            let x = noise(&[count, 512]);
+            let found = file.matrix("w", &Device::Cpu).unwrap().forward(&x).unwrap();
+            assert_close(&found, &x.matmul(&plain.t().unwrap()).unwrap(), 0.02);
+        }
+        let table = file.table("w").unwrap();
+        assert_close(&table.look_up(&[147, 148], &Device::Cpu).unwrap(), &plain.narrow(0, 147, 2).unwrap(), 1e-6);
+        assert!(table.look_up(&[149], &Device::Cpu).is_err());
+    }
+}
+
+#[test]
+fn the_products_for_other_cpus_agree() {
+    let (weights, x) = (QTensor::quantize(&noise(&[37, 96]), GgmlDType::Q8_0).unwrap(), noise(&[11, 96]));
+    let expected = x.matmul(&weights.dequantize(&Device::Cpu).unwrap().t().unwrap()).unwrap();
+    let (bytes, x) = (weights.data().unwrap(), x.flatten_all().unwrap().to_vec1().unwrap());
+    let check = |multiply: &dyn Fn(&mut [f32])| {
+        let mut y = vec![0.0; 11 * 37];
+        multiply(&mut y);
+        assert_close(&Tensor::from_vec(y, (11, 37), &Device::Cpu).unwrap(), &expected, 0.02);
+    };
+    check(&|y| matrix::multiply_anywhere(&bytes, &x, 96, y).unwrap());
+    #[cfg(target_arch = "x86_64")]
+    check(&|y| eight_bits::multiply_within(false, &bytes, &x, 96, y));
+}
+
+#[test]
+fn a_state_cut_short_is_ignored_and_a_model_cut_short_is_named() {
+    let folder = tempfile::tempdir().unwrap();
+    let (model, state) = (folder.path().join("model.gguf"), folder.path().join("state"));
+    let mut transformer = checkpoint(folder.path()).0.transformer;
+    transformer.read(&[7; 300]).unwrap();
+    transformer.save_state(&state).unwrap();
+    drop(transformer);
+    let resumed = || Engine::load(&model, state.clone(), &Events::channel().0);
+    let halve = |path| {
+        let file = std::fs::File::options().write(true).open(path).unwrap();
+        file.set_len(file.metadata().unwrap().len() / 2).unwrap();
+    };
+    assert_eq!(resumed().unwrap().transformer.rewind_to(&[7; 400]), 300);
+    halve(&state);
+    assert_eq!(resumed().unwrap().transformer.rewind_to(&[7; 400]), 0);
+    halve(&model);
+    assert!(resumed().is_err_and(|error| error.to_string().contains("model.gguf")));
+}
+
+#[test]
 fn a_ready_made_gguf_file_gives_the_same_tokens() {
     let folder = tempfile::tempdir().unwrap();
     let own = checkpoint(folder.path()).0.vocabulary;
-    let mut content = candle_core::quantized::gguf_file::Content::read(
-        &mut std::fs::File::open(folder.path().join("model.gguf")).unwrap(),
-    )
-    .unwrap();
+    let mut content = matrix::Gguf::open(&folder.path().join("model.gguf")).unwrap().content;
     content.metadata.remove(convert::TOKENIZER);
     let (ready, text) = (vocabulary::Vocabulary::load(&content).unwrap(), "<tool_call>한 a<|im_end|>");
     assert_eq!(ready.encode(text).unwrap(), own.encode(text).unwrap());

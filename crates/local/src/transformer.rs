@@ -72,10 +72,10 @@ impl Transformer {
         let matrix = |name: &str| file.matrix(name, device);
         let norm = |name: &str| -> Result<RmsNorm> { Ok(RmsNorm::new(file.vector(name, device)?, epsilon)) };
         let (heads, state_heads) = (count("attention.head_count")?, count("attention.head_count_kv")?);
-        if heads == 0 || !heads.is_multiple_of(state_heads) {
-            return Err("its counts of heads do not fit each other".into());
+        let width = file.table("blk.0.attn_q")?.rows / heads.max(1);
+        if heads == 0 || !heads.is_multiple_of(state_heads) || width == 0 || !width.is_multiple_of(4) {
+            return Err("its attention heads have an odd shape".into());
         }
-        let width = file.table("blk.0.attn_q")?.rows / heads;
         let layer = |index: usize| -> Result<Layer> {
             let name = |part: &str| format!("blk.{index}.{part}");
             Ok(Layer {
