@@ -8,7 +8,7 @@ use std::iter::zip;
 use candle_core::{DType, Result, Tensor};
 use half::f16;
 
-use crate::numbers::{add_product, exp, fold, larger, lend, share, strips, vectorised};
+use crate::numbers::{add_product, exp, fold, larger, lend, prefetch, share, strips, vectorised};
 
 /// The tokens in a page.
 pub const PAGE: usize = 256;
@@ -77,11 +77,14 @@ impl State {
         let (mut mixes, mut scores, mut room) = (vec![0.0; queries.len()], vec![0.0; rows * PAGE], Vec::new());
         // For each query, its highest score and the sum of its shares.
         let mut tallies = vec![(f32::MIN, 0.0); rows];
-        for ([keys, values], from) in zip(&self.pages, (0..start + count).step_by(PAGE)) {
+        let place = |part: &Tensor| lend(part, |part: &[f16]| part[own.clone()].as_ptr());
+        for (index, from) in (0..start + count).step_by(PAGE).enumerate() {
+            let [keys, values] = &self.pages[index];
+            let next = [place(values)?, place(self.pages.get(index + 1).map_or(values, |[keys, _]| keys))?];
             let filled = PAGE.min(start + count - from).next_multiple_of(4);
             scores.fill(0.0);
             lend(keys, |keys| {
-                add_half_product(&mut scores, queries, &keys[own.clone()], [rows, width, PAGE], &mut room)
+                add_half_product(&mut scores, queries, (&keys[own.clone()], next[0]), [rows, width, PAGE], &mut room)
             })?;
             vectorised!(for (row, (most, total)) in tallies.iter_mut().enumerate() {
                 let seen = (start + row / (rows / count) + 1).saturating_sub(from).min(PAGE);
@@ -96,7 +99,13 @@ impl State {
                 (*most, *total) = (new_most, *total * fade + fold(past, 0.0, |a, b| a + b));
             });
             lend(values, |values| {
-                add_half_product(&mut mixes, &scores, &values[own.clone()], [rows, filled, width], &mut room);
+                add_half_product(
+                    &mut mixes,
+                    &scores,
+                    (&values[own.clone()], next[1]),
+                    [rows, filled, width],
+                    &mut room,
+                );
             })?;
         }
         zip(mixes.chunks_mut(width), tallies).for_each(|(mix, (_, total))| mix.iter_mut().for_each(|x| *x /= total));
@@ -129,19 +138,28 @@ fn widen(x: f16) -> f32 {
 }
 
 /// Adds the first `k` columns of `left`'s `m` rows, times `right` (`k` by `n`), to `sum`. 4 divides `k`.
-fn add_half_product(sum: &mut [f32], left: &[f32], right: &[f16], [m, k, n]: [usize; 3], room: &mut Vec<f32>) {
+/// Meanwhile, as much from `next` on is fetched from memory.
+fn add_half_product(
+    sum: &mut [f32],
+    left: &[f32],
+    (right, mut next): (&[f16], *const f16),
+    [m, k, n]: [usize; 3],
+    room: &mut Vec<f32>,
+) {
     let (step, right) = (left.len() / m, &right[..k * n]);
     if m > 4 {
         room.resize(right.len(), 0.0);
         vectorised!(zip(&mut *room, right).for_each(|(wide, x)| *wide = widen(*x)));
         return add_product(sum, n, [m, k, n], (left, step, 1), (room, n, 1));
     }
-    // With so few rows, making a wide copy would take longer than the product. Memory gives four
-    // places at once faster than one.
-    let quarter = k / 4;
+    // With so few rows, making a wide copy would take longer than the product.
     vectorised!(for (sum, left) in zip(sum.chunks_mut(n), left.chunks(step)) {
-        for at in 0..quarter {
-            let line = |part: usize| (left[part * quarter + at], &right[(part * quarter + at) * n..][..n]);
+        for (factors, lines) in zip(left.as_chunks::<4>().0, right.chunks(4 * n)) {
+            for _ in 0..n / 8 {
+                prefetch(next);
+                next = next.wrapping_byte_add(64);
+            }
+            let line = |at: usize| (factors[at], &lines[at * n..][..n]);
             let (sum, (a, b, c, d)) = (&mut sum[..n], (line(0), line(1), line(2), line(3)));
             for (i, sum) in sum.iter_mut().enumerate() {
                 *sum += (a.0 * widen(a.1[i]) + b.0 * widen(b.1[i])) + (c.0 * widen(c.1[i]) + d.0 * widen(d.1[i]));

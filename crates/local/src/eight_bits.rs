@@ -10,7 +10,7 @@ use std::iter::zip;
 use bytemuck::{Zeroable, cast};
 use candle_core::utils::barrier_pool;
 
-use crate::numbers::{ROUNDER, fold, larger, share, strips};
+use crate::numbers::{ROUNDER, fold, larger, prefetch, share, strips};
 
 /// An f16 scale and 32 signed bytes.
 type Block = [u8; 34];
@@ -20,8 +20,8 @@ const PANEL: usize = 32;
 const GROUP: usize = 16;
 /// Of those rows, how many have their sums in registers.
 const TILE: usize = 4;
-/// How many bytes ahead [`dots`] asks for weights. The CPU's own guess stops at each page's end.
-const AHEAD: usize = 2048;
+/// How many blocks ahead [`dots`] asks for weights.
+const AHEAD: usize = 48;
 
 /// 32 numbers as four bytes to a word.
 #[derive(Clone, Copy, Default)]
@@ -88,28 +88,28 @@ fn open([low, high, bytes @ ..]: &Block) -> (__m256, __m256i) {
 /// With AVX2. For one token, which is how a reply is written, this waits only for memory.
 #[target_feature(enable = "avx2,fma,f16c")]
 fn narrow(weights: &[Block], x: &[Rounded], blocks: usize, y: &mut [&mut [f32]]) {
-    let line = |token: usize| &x[token * blocks..][..blocks];
-    for (at, row) in weights.chunks(blocks).enumerate() {
-        let (fours, rest) = y.as_chunks_mut::<4>();
-        for (index, y) in fours.iter_mut().enumerate() {
-            zip(y, dots::<4>(row, from_fn(|token| line(4 * index + token)))).for_each(|(y, dot)| y[at] = dot);
+    // Four rows keep the adders busy, and memory gives four places at once faster than one.
+    let (count, quarter) = (weights.len() / blocks, (weights.len() / blocks).div_ceil(4));
+    for first in 0..quarter {
+        let rows: [_; 4] = from_fn(|part| (first + part * quarter).min(count - 1));
+        for (y, line) in zip(&mut *y, x.chunks(blocks)) {
+            zip(rows, dots(rows.map(|row| &weights[row * blocks..]), line)).for_each(|(row, dot)| y[row] = dot);
         }
-        zip(rest, 4 * fours.len()..).for_each(|(y, token)| [y[at]] = dots(row, [line(token)]));
     }
 }
 
 #[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
-fn dots<const N: usize>(row: &[Block], lines: [&[Rounded]; N]) -> [f32; N] {
-    let mut sums = [_mm256_setzero_ps(); N];
-    for (at, block) in row.iter().enumerate() {
-        _mm_prefetch::<_MM_HINT_T0>(block.as_ptr().wrapping_add(AHEAD).cast());
-        let (scale, bytes) = open(block);
-        for (sum, line) in zip(&mut sums, lines) {
+fn dots(rows: [&[Block]; 4], line: &[Rounded]) -> [f32; 4] {
+    let (mut sums, rows) = ([_mm256_setzero_ps(); 4], rows.map(|row| &row[..line.len()]));
+    for (at, x) in line.iter().enumerate() {
+        for (sum, row) in zip(&mut sums, rows) {
+            prefetch(row.as_ptr().wrapping_add(at + AHEAD));
+            let (scale, bytes) = open(&row[at]);
             // One factor has to be unsigned, so the other takes its sign.
-            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(bytes), _mm256_sign_epi8(cast(line[at].words), bytes));
+            let pairs = _mm256_maddubs_epi16(_mm256_abs_epi8(bytes), _mm256_sign_epi8(cast(x.words), bytes));
             let fours = _mm256_cvtepi32_ps(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
-            *sum = _mm256_fmadd_ps(fours, _mm256_mul_ps(scale, _mm256_set1_ps(line[at].scale)), *sum);
+            *sum = _mm256_fmadd_ps(fours, _mm256_mul_ps(scale, _mm256_set1_ps(x.scale)), *sum);
         }
     }
     sums.map(|sum| cast::<_, [f32; 8]>(sum).iter().sum())
@@ -156,7 +156,7 @@ fn wide(weights: &[Block], panels: &[[Lanes; PANEL / 16]], blocks: usize, y: &mu
 fn tile(rows: &[[Rounded; TILE]], panel: &[[Lanes; PANEL / 16]], next: &mut *const Block) -> [[f32; PANEL]; TILE] {
     let mut sums = [[__m512::zeroed(); PANEL / 16]; TILE];
     for (rows, tokens) in zip(rows, panel) {
-        _mm_prefetch::<_MM_HINT_T1>(next.cast());
+        prefetch(*next);
         *next = next.wrapping_byte_add(64);
         let mut dots = [from_fn::<__m512i, { PANEL / 16 }, _>(|at| cast(tokens[at].start)); TILE];
         for word in 0..8 {

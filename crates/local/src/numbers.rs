@@ -65,6 +65,16 @@ pub fn dispatch(work: impl FnOnce()) {
     pulp::Arch::new().dispatch(work);
 }
 
+/// Asks for memory that will soon be read. An x86 CPU's own guess stops at the end of each 4 KB.
+#[inline(always)]
+pub fn prefetch<T>(_place: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has this instruction, and it never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_place.cast());
+    }
+}
+
 /// Folds in an order that vectorises.
 #[inline(always)]
 pub fn fold(numbers: &[f32], start: f32, join: impl Fn(f32, f32) -> f32) -> f32 {
@@ -72,10 +82,9 @@ pub fn fold(numbers: &[f32], start: f32, join: impl Fn(f32, f32) -> f32) -> f32 
     for chunk in chunks {
         lanes = std::array::from_fn(|lane| join(lanes[lane], chunk[lane]));
     }
-    for half in [8, 4, 2, 1] {
-        (0..half).for_each(|lane| lanes[lane] = join(lanes[lane], lanes[lane + half]));
-    }
-    rest.iter().copied().fold(lanes[0], join)
+    let eight: [_; 8] = std::array::from_fn(|lane| join(lanes[lane], lanes[lane + 8]));
+    let [a, b, c, d] = std::array::from_fn(|lane| join(eight[lane], eight[lane + 4]));
+    rest.iter().copied().fold(join(join(a, c), join(b, d)), join)
 }
 
 /// Unlike `f32::max`, this is one instruction.
