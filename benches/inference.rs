@@ -1,7 +1,8 @@
-//! The built-in model beside llama.cpp's server: `cargo bench --bench inference -- [SERVER... | alone]`.
+//! The built-in model beside llama.cpp's server: `cargo bench --bench inference -- [SERVER... | alone | window]`.
 //!
 //! The real binary gives each the same prompts, on the same file with the same number of threads, and
 //! is timed by its events. A `SERVER` is the path of a `llama-server`, by default that of `.ci/peers`.
+//! With `window`, only the built-in model's memory is measured, with its window nearly full.
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed benchmark")]
 
 #[path = "../tests/support/mod.rs"]
@@ -33,6 +34,7 @@ struct Runner {
 #[derive(Default)]
 struct Trial {
     asked: f64,
+    to_read: f64,
     tokens: Vec<f64>,
     result: Value,
 }
@@ -48,6 +50,10 @@ impl Runner {
         Self { name, world, llama, threads, kilobytes: 0 }
     }
 
+    fn gigabytes(&self) -> f64 {
+        self.kilobytes as f64 * 1024.0 / 1e9
+    }
+
     /// Runs until the end, or until `most` tokens have been shown.
     fn run(&mut self, message: &str, most: usize) -> Trial {
         let mut command = self.world.command(&["run", "--json", message]);
@@ -59,6 +65,7 @@ impl Runner {
             let (now, event) = (started.elapsed().as_secs_f64(), line.unwrap().parse::<Value>().unwrap());
             match event["type"].as_str().unwrap() {
                 "waiting" => trial.asked = now,
+                "progress" => trial.to_read = event["total"].as_f64().unwrap(),
                 "text" => trial.tokens.push(now),
                 "call" => panic!("{} made a call where it should chat: {event}", self.name),
                 "result" => trial.result = event,
@@ -88,7 +95,18 @@ impl Runner {
     }
 }
 
+fn fill_window() {
+    // Letters are the most tokens in the fewest bytes, and so are not shortened.
+    let (mut runner, message) = (Runner::new(None), format!("My song goes:{}. Anyway, hello!", " a b".repeat(3300)));
+    let trial = runner.run(&message, 1);
+    let (speed, memory) = (trial.to_read / (trial.tokens[0] - trial.asked), runner.gigabytes());
+    println!("{} tokens, read at {speed:.0} a second: peak memory {memory:.2} GB", trial.to_read);
+}
+
 fn main() {
+    if std::env::args().any(|argument| argument == "window") {
+        return fill_window();
+    }
     let mut servers = Vec::from_iter(std::env::args().skip(1).filter(|word| word != "--bench").map(PathBuf::from));
     if servers.is_empty() {
         servers.push(peers().join("llama/bin/llama-server"));
@@ -110,7 +128,7 @@ fn main() {
         [
             ("reading, tokens/s", middle(0), true),
             ("writing, tokens/s", middle(1), true),
-            ("peak memory, GB", runner.kilobytes as f64 * 1024.0 / 1e9, false),
+            ("peak memory, GB", runner.gigabytes(), false),
             ("first run: start to first token, s", *cold, false),
             ("later run: start to first token, s", middle(2), false),
         ]

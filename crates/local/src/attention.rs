@@ -154,15 +154,14 @@ fn add_half_product(
     }
     // With so few rows, making a wide copy would take longer than the product.
     vectorised!(for (sum, left) in zip(sum.chunks_mut(n), left.chunks(step)) {
-        for (factors, lines) in zip(left.as_chunks::<4>().0, right.chunks(4 * n)) {
+        for (&[p, q, r, s], lines) in zip(left.as_chunks::<4>().0, right.chunks(4 * n)) {
             for _ in 0..n / 8 {
                 prefetch(next);
                 next = next.wrapping_byte_add(64);
             }
-            let line = |at: usize| (factors[at], &lines[at * n..][..n]);
-            let (sum, (a, b, c, d)) = (&mut sum[..n], (line(0), line(1), line(2), line(3)));
-            for (i, sum) in sum.iter_mut().enumerate() {
-                *sum += (a.0 * widen(a.1[i]) + b.0 * widen(b.1[i])) + (c.0 * widen(c.1[i]) + d.0 * widen(d.1[i]));
+            let line = |at: usize| &lines[at * n..][..n];
+            for (sum, ((a, b), (c, d))) in zip(&mut *sum, zip(zip(line(0), line(1)), zip(line(2), line(3)))) {
+                *sum += (p * widen(*a) + q * widen(*b)) + (r * widen(*c) + s * widen(*d));
             }
         }
     });

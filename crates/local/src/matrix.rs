@@ -44,7 +44,11 @@ impl Gguf {
         let start = self.content.tensor_data_offset.saturating_add(info.offset) as usize;
         let size = rows.saturating_mul(depth / kind.block_size()).saturating_mul(kind.type_size());
         let bytes = start..start.saturating_add(size);
-        if size == 0 || depth % kind.block_size() != 0 || start % 2 != 0 || bytes.end > self.map.len() {
+        if size == 0
+            || !depth.is_multiple_of(kind.block_size())
+            || !start.is_multiple_of(2)
+            || bytes.end > self.map.len()
+        {
             return Err(format!("its {name} is damaged or cut short").into());
         }
         Ok(Table { map: self.map.clone(), bytes, kind, rows, depth })
