@@ -4,8 +4,10 @@
 //! a column, which makes both of attention's products run along the rows of a page.
 
 use std::iter::zip;
+use std::sync::Arc;
 
-use candle_core::{DType, Result, Tensor};
+use candle_core::safetensors::MmapedSafetensors;
+use candle_core::{DType, Device, Error, Result, Storage, Tensor};
 use half::f16;
 
 use crate::numbers::{add_product, exp, fold, larger, lend, prefetch, share, strips, vectorised};
@@ -16,7 +18,30 @@ pub const PAGE: usize = 256;
 const ALONG: [usize; 2] = [2, 1];
 
 /// Keys as `(heads, width, PAGE)` and values as `(heads, PAGE, width)`.
-pub type Page = [Tensor; 2];
+pub type Page = [Part; 2];
+
+pub enum Part {
+    Held(Tensor),
+    /// By its name in a saved state, where the CPU reads it until it is written to.
+    Saved(Arc<MmapedSafetensors>, String),
+}
+
+impl Part {
+    pub fn open(file: &Arc<MmapedSafetensors>, name: String, shape: [usize; 3], device: &Device) -> Result<Self> {
+        let view = file.get(&name)?;
+        if view.shape() != shape || DType::try_from(view.dtype())? != DType::F16 {
+            candle_core::bail!("the saved state does not fit the model");
+        }
+        Ok(if device.is_cpu() { Self::Saved(file.clone(), name) } else { Self::Held(file.load(&name, device)?) })
+    }
+
+    fn tensor(&self) -> Result<Tensor> {
+        match self {
+            Self::Held(tensor) => Ok(tensor.clone()),
+            Self::Saved(file, name) => file.load(name, &Device::Cpu),
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct State {
@@ -30,12 +55,14 @@ impl State {
         let new = [keys.to_dtype(DType::F16)?.permute((1, 2, 0))?, values.to_dtype(DType::F16)?.transpose(0, 1)?];
         for index in start / PAGE..(start + count).div_ceil(PAGE) {
             if index == self.pages.len() {
-                let empty = |shape| Tensor::zeros(shape, DType::F16, keys.device());
+                let empty = |shape| Tensor::zeros(shape, DType::F16, keys.device()).map(Part::Held);
                 self.pages.push([empty((heads, width, PAGE))?, empty((heads, PAGE, width))?]);
             }
             let (from, to) = (start.max(index * PAGE), (start + count).min((index + 1) * PAGE));
-            for ((page, new), along) in zip(zip(&self.pages[index], &new), ALONG) {
-                page.slice_set(&new.narrow(along, from - start, to - from)?.contiguous()?, along, from % PAGE)?;
+            for ((part, new), along) in zip(zip(&mut self.pages[index], &new), ALONG) {
+                let held = part.tensor()?;
+                held.slice_set(&new.narrow(along, from - start, to - from)?.contiguous()?, along, from % PAGE)?;
+                *part = Part::Held(held);
             }
         }
         Ok(())
@@ -46,7 +73,7 @@ impl State {
         zip(&self.pages, (0..count).step_by(PAGE)).flat_map(move |(page, from)| {
             let kept = PAGE.min(count - from);
             zip(page, ALONG)
-                .map(move |(part, along)| part.narrow(along, 0, kept)?.pad_with_zeros(along, 0, PAGE - kept))
+                .map(move |(part, along)| part.tensor()?.narrow(along, 0, kept)?.pad_with_zeros(along, 0, PAGE - kept))
         })
     }
 
@@ -55,68 +82,38 @@ impl State {
         if !queries.device().is_cpu() {
             return self.attend_anywhere(start, queries);
         }
-        let ((count, heads, width), state_heads) = (queries.dims3()?, self.pages[0][0].dim(0)?);
-        let (length, strip, mut mixed) = (heads * width, heads / state_heads * width, vec![0.0; queries.elem_count()]);
-        let failure = std::sync::OnceLock::new();
+        let parts = self.pages.as_flattened();
+        let locks =
+            parts.iter().map(|part| if let Part::Held(held) = part { Some(held.storage_and_layout().0) } else { None });
+        let locks = Vec::from_iter(locks);
+        let numbers = zip(parts, &locks).map(|(part, lock)| match (part, lock.as_deref()) {
+            (Part::Saved(file, name), _) => bytemuck::try_cast_slice(file.get(name)?.data()).map_err(Error::msg),
+            (_, Some(Storage::Cpu(numbers))) => numbers.as_slice(),
+            _ => candle_core::bail!("the state is not on the CPU"),
+        });
+        let (numbers, (count, heads, width)) = (numbers.collect::<Result<Vec<&[f16]>>>()?, queries.dims3()?);
+        // The query heads that share a key head are taken together.
+        let (length, size, mut mixed) = (heads * width, width * PAGE, vec![0.0; queries.elem_count()]);
+        let strip = length / (numbers[0].len() / size);
         lend(queries, |queries: &[f32]| {
             share(strips(&mut mixed, length, strip).enumerate(), |(head, lines)| {
                 let own = queries.chunks(length).flat_map(|line| &line[head * strip..][..strip]);
-                let queries: Vec<_> = own.map(|query| query / (width as f32).sqrt()).collect();
-                match self.attend_head(head, &queries, width, start, count) {
-                    Ok(mixes) => zip(lines, mixes.chunks(strip)).for_each(|(line, mix)| line.copy_from_slice(mix)),
-                    Err(error) => drop(failure.set(error)),
-                }
+                let queries = Vec::from_iter(own.map(|query| query / (width as f32).sqrt()));
+                let parts = Vec::from_iter(numbers.iter().map(|part| &part[head * size..][..size]));
+                let mixes = attend_head(parts.as_chunks().0, &queries, width, start, count);
+                zip(lines, mixes.chunks(strip)).for_each(|(line, mix)| line.copy_from_slice(mix));
             });
         })?;
-        failure.into_inner().map_or_else(|| Tensor::from_vec(mixed, (count, length), queries.device()), Err)
-    }
-
-    /// A page at a time, so that the scores stay in the cache. The softmax is rescaled as it goes.
-    fn attend_head(&self, head: usize, queries: &[f32], width: usize, start: usize, count: usize) -> Result<Vec<f32>> {
-        let (rows, own) = (queries.len() / width, head * width * PAGE..(head + 1) * width * PAGE);
-        let (mut mixes, mut scores, mut room) = (vec![0.0; queries.len()], vec![0.0; rows * PAGE], Vec::new());
-        // For each query, its highest score and the sum of its shares.
-        let mut tallies = vec![(f32::MIN, 0.0); rows];
-        let place = |part: &Tensor| lend(part, |part: &[f16]| part[own.clone()].as_ptr());
-        for (index, from) in (0..start + count).step_by(PAGE).enumerate() {
-            let [keys, values] = &self.pages[index];
-            let next = [place(values)?, place(self.pages.get(index + 1).map_or(values, |[keys, _]| keys))?];
-            let filled = PAGE.min(start + count - from).next_multiple_of(4);
-            scores.fill(0.0);
-            lend(keys, |keys| {
-                add_half_product(&mut scores, queries, (&keys[own.clone()], next[0]), [rows, width, PAGE], &mut room)
-            })?;
-            vectorised!(for (row, (most, total)) in tallies.iter_mut().enumerate() {
-                let seen = (start + row / (rows / count) + 1).saturating_sub(from).min(PAGE);
-                let (past, future) = scores[row * PAGE..][..PAGE].split_at_mut(seen);
-                let new_most = fold(past, *most, larger);
-                for score in &mut *past {
-                    *score = exp(*score - new_most);
-                }
-                future.fill(0.0);
-                let fade = exp(*most - new_most);
-                mixes[row * width..][..width].iter_mut().for_each(|mix| *mix *= fade);
-                (*most, *total) = (new_most, *total * fade + fold(past, 0.0, |a, b| a + b));
-            });
-            lend(values, |values| {
-                add_half_product(
-                    &mut mixes,
-                    &scores,
-                    (&values[own.clone()], next[1]),
-                    [rows, filled, width],
-                    &mut room,
-                );
-            })?;
-        }
-        zip(mixes.chunks_mut(width), tallies).for_each(|(mix, (_, total))| mix.iter_mut().for_each(|x| *x /= total));
-        Ok(mixes)
+        Tensor::from_vec(mixed, (count, length), queries.device())
     }
 
     /// The same in candle's operations, which every device has.
     pub fn attend_anywhere(&self, start: usize, queries: &Tensor) -> Result<Tensor> {
         let (count, heads, width) = queries.dims3()?;
         let pages = &self.pages[..(start + count).div_ceil(PAGE)];
-        let joined = |part: usize| Tensor::cat(&Vec::from_iter(pages.iter().map(|page| &page[part])), ALONG[part]);
+        let joined = |part: usize| {
+            Tensor::cat(&pages.iter().map(|page| page[part].tensor()).collect::<Result<Vec<_>>>()?, ALONG[part])
+        };
         let (keys, values, held) = (joined(0)?, joined(1)?, pages.len() * PAGE);
         // The query heads that share a key head are stacked as rows, so that no key is repeated.
         let stacked = (queries / (width as f64).sqrt())?.transpose(0, 1)?.reshape((keys.dim(0)?, (), width))?;
@@ -128,6 +125,36 @@ impl State {
         let mixed = shares.reshape(scores.shape())?.to_dtype(DType::F16)?.matmul(&values)?.to_dtype(DType::F32)?;
         mixed.reshape((heads, count, width))?.transpose(0, 1)?.reshape((count, ()))
     }
+}
+
+/// A page at a time, so that the scores stay in the cache. The softmax is rescaled as it goes.
+fn attend_head(pages: &[[&[f16]; 2]], queries: &[f32], width: usize, start: usize, count: usize) -> Vec<f32> {
+    let rows = queries.len() / width;
+    let (mut mixes, mut scores, mut room) = (vec![0.0; queries.len()], vec![0.0; rows * PAGE], Vec::new());
+    // For each query, its highest score and the sum of its shares.
+    let mut tallies = vec![(f32::MIN, 0.0); rows];
+    for (index, from) in (0..start + count).step_by(PAGE).enumerate() {
+        let [keys, values] = pages[index];
+        let next = pages.get(index + 1).map_or(values, |[keys, _]| keys);
+        scores.fill(0.0);
+        add_half_product(&mut scores, queries, (keys, values.as_ptr()), [rows, width, PAGE], &mut room);
+        vectorised!(for (row, (most, total)) in tallies.iter_mut().enumerate() {
+            let seen = (start + row / (rows / count) + 1).saturating_sub(from).min(PAGE);
+            let (past, future) = scores[row * PAGE..][..PAGE].split_at_mut(seen);
+            let new_most = fold(past, *most, larger);
+            for score in &mut *past {
+                *score = exp(*score - new_most);
+            }
+            future.fill(0.0);
+            let fade = exp(*most - new_most);
+            mixes[row * width..][..width].iter_mut().for_each(|mix| *mix *= fade);
+            (*most, *total) = (new_most, *total * fade + fold(past, 0.0, |a, b| a + b));
+        });
+        let filled = PAGE.min(start + count - from).next_multiple_of(4);
+        add_half_product(&mut mixes, &scores, (values, next.as_ptr()), [rows, filled, width], &mut room);
+    }
+    zip(mixes.chunks_mut(width), tallies).for_each(|(mix, (_, total))| mix.iter_mut().for_each(|x| *x /= total));
+    mixes
 }
 
 /// Moves the fields of an f16 to their places in an f32, which vectorises on any CPU. The subnormal

@@ -39,18 +39,16 @@ impl Engine {
         events.progress("Loading the built-in model", 0, 0);
         let load = || -> Result<_> {
             let (file, device) = (Gguf::open(path)?, device(events));
-            let resume = || -> Result<_> {
-                let mut transformer = Transformer::load(&file, &device)?;
-                // Without it, the prompt is simply read.
-                let _ = transformer.load_state(&saved);
-                Ok(transformer)
-            };
-            let (vocabulary, transformer) = rayon::join(|| Vocabulary::load(&file.content), resume);
+            let (vocabulary, transformer) =
+                rayon::join(|| Vocabulary::load(&file.content), || Transformer::load(&file, &device));
             Ok((transformer?, vocabulary?))
         };
-        let (transformer, vocabulary) = load().map_err(|error| format!("cannot load {}: {error}", path.display()))?;
+        let (mut transformer, vocabulary) =
+            load().map_err(|error| format!("cannot load {}: {error}", path.display()))?;
         let dialect =
             if vocabulary.knows_calls { Dialect::Text } else { Dialect::for_size(Some(transformer.parameters)) };
+        // Without it, the prompt is simply read.
+        let _ = transformer.load_state(&saved);
         Ok(Self { transformer, vocabulary, dialect, saved, written: HashMap::new() })
     }
 

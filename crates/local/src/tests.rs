@@ -183,21 +183,22 @@ fn the_products_for_other_cpus_agree() {
 }
 
 #[test]
-fn a_state_cut_short_is_ignored_and_a_model_cut_short_is_named() {
+fn a_saved_state_gives_the_same_scores_and_files_cut_short_are_refused() {
     let folder = tempfile::tempdir().unwrap();
     let (model, state) = (folder.path().join("model.gguf"), folder.path().join("state"));
     let mut transformer = checkpoint(folder.path()).0.transformer;
-    transformer.read(&[7; 300]).unwrap();
+    transformer.read(&Vec::from_iter((0..300).map(|at| at % 256))).unwrap();
     transformer.save_state(&state).unwrap();
+    let expected = transformer.read(&[7]).unwrap();
     drop(transformer);
     let resumed = || Engine::load(&model, state.clone(), &Events::channel().0);
     let halve = |path| {
         let file = std::fs::File::options().write(true).open(path).unwrap();
         file.set_len(file.metadata().unwrap().len() / 2).unwrap();
     };
-    assert_eq!(resumed().unwrap().transformer.rewind_to(&[7; 400]), 300);
+    assert_eq!(resumed().unwrap().transformer.read(&[7]).unwrap(), expected);
     halve(&state);
-    assert_eq!(resumed().unwrap().transformer.rewind_to(&[7; 400]), 0);
+    assert_eq!(resumed().unwrap().transformer.rewind_to(&[0, 1]), 0);
     halve(&model);
     assert!(resumed().is_err_and(|error| error.to_string().contains("model.gguf")));
 }

@@ -4,15 +4,16 @@
 use std::collections::HashMap;
 use std::iter::zip;
 use std::path::Path;
+use std::sync::Arc;
 
 use candle_core::safetensors::MmapedSafetensors;
-use candle_core::{DType, Device, Module, Tensor};
+use candle_core::{Device, Module, Tensor};
 use candle_nn::RmsNorm;
 use candle_nn::rotary_emb::{rope, rope_i};
 use rayon::prelude::*;
 
 use crate::Result;
-use crate::attention::{PAGE, State};
+use crate::attention::{PAGE, Part, State};
 use crate::matrix::{Gguf, Matrix, Table};
 use crate::numbers::{exp, lend, share, vectorised};
 
@@ -167,17 +168,15 @@ impl Transformer {
     pub fn load_state(&mut self, path: &Path) -> Result<()> {
         self.tokens.clear();
         // SAFETY: the file is only ever replaced whole, never written in place.
-        let saved = unsafe { MmapedSafetensors::new(path) }?;
+        let saved = Arc::new(unsafe { MmapedSafetensors::new(path) }?);
         let (tokens, width) = (saved.load("tokens", &Device::Cpu)?.to_vec1()?, 2 * self.frequencies.len());
-        self.layers.par_iter_mut().enumerate().try_for_each(|(index, layer)| -> Result<()> {
+        for (index, layer) in self.layers.iter_mut().enumerate() {
             let part = |number: usize, rows, columns| {
-                let part = saved.load(&format!("{index}.{number}"), &self.device)?;
-                part.to_dtype(DType::F16)?.reshape((self.state_heads, rows, columns))
+                Part::open(&saved, format!("{index}.{number}"), [self.state_heads, rows, columns], &self.device)
             };
             let page = |at| Ok([part(2 * at, width, PAGE)?, part(2 * at + 1, PAGE, width)?]);
             layer.state.pages = (0..tokens.len().div_ceil(PAGE)).map(page).collect::<Result<_>>()?;
-            Ok(())
-        })?;
+        }
         self.tokens = tokens;
         Ok(())
     }
