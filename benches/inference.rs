@@ -11,7 +11,7 @@ mod support;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use support::everyday::{Llama, gguf, peers, served};
@@ -74,6 +74,10 @@ impl Runner {
             self.kilobytes = self.kilobytes.max(peak_memory(model));
         }
         child.kill().and_then(|()| child.wait()).unwrap();
+        if self.llama.is_some() && trial.result.is_null() {
+            // The server writes on for about a second, which would slow the next run.
+            std::thread::sleep(Duration::from_secs(2));
+        }
         assert!(!trial.tokens.is_empty(), "{} said nothing: {}", self.name, trial.result);
         trial
     }
@@ -116,8 +120,8 @@ fn main() {
     std::io::copy(&mut std::fs::File::open(gguf()).expect("run .ci/peers first"), &mut std::io::sink()).unwrap();
     let start = |server| {
         let (started, mut runner) = (Instant::now(), Runner::new(server));
-        runner.run("hey", 1);
-        (runner, started.elapsed().as_secs_f64(), Vec::new())
+        let cold = started.elapsed().as_secs_f64() + runner.run("hey", 1).tokens[0];
+        (runner, cold, Vec::new())
     };
     let mut all = Vec::from_iter([None].into_iter().chain(servers.iter().map(|path| Some(path.as_path()))).map(start));
     for round in ROUNDS {
