@@ -53,6 +53,6 @@ pub async fn open(which: Which, how: How) -> anyhow::Result<ExitCode> {
     let place = here.strip_prefix(home).map_or(here.clone(), |inside| std::path::Path::new("~").join(inside));
     let last = prentice_tui::run(first, Box::new(others), &place.display().to_string()).await;
     let _ = ended.recv_timeout(LAST_WORDS);
-    last?.iter().for_each(|id| tell(&dim(&format!("\nTo go on:  prentice --resume {id}"))));
+    last?.iter().for_each(|id| tell(&dim(&format!("To go on:  prentice --resume {id}"))));
     Ok(ExitCode::SUCCESS)
 }

@@ -33,7 +33,7 @@ fn a_task_is_shown_with_its_diff_undone_exported_and_taken_up_again() {
     ]);
     let mut terminal = open(&world, &[]);
     terminal.ask("한글\x7f국", "/undo puts back app.conf");
-    assert_has!(terminal.screen(), "› 한국", "-timeout=30\n  +timeout=90", r"It is 90. \u{1b}[2J", "10% context");
+    assert_has!(terminal.screen(), "› 한국", "-timeout=30\n     1 +timeout=90", r"It is 90. \u{1b}[2J", "10% context");
     assert!(world.server.posts()[0].last().ends_with("한국") && !terminal.screen().contains("hunter2x"));
     terminal.ask("/undo", "restored app.conf");
     terminal.ask("/export a.md", "Saved a.md");
@@ -47,7 +47,7 @@ fn a_task_is_shown_with_its_diff_undone_exported_and_taken_up_again() {
             && !String::from_utf8_lossy(&terminal.written).contains("\x1b]")
     );
     let mut terminal = open(&world, &["-c"]);
-    assert_has!(terminal.screen(), "✓ code_run sed", "It is 90.");
+    assert_has!(terminal.screen(), "✓ Run sed", "It is 90.");
     terminal.read(Duration::from_millis(300));
     terminal.send("\x1b[A");
     terminal.until("› 한국\n  mock/solver");
@@ -62,13 +62,15 @@ fn typing_steers_and_a_side_question_leaves_the_task_alone() {
     world.wait_for("began");
     terminal.send("/btw how far?\r");
     terminal.until("On the side.");
-    terminal.send("/undo\rleave b alone\r");
-    terminal.until("↳ leave b alone");
+    terminal.send("/undo\r");
+    terminal.until("/undo needs the task to have ended");
+    terminal.send("leave b alone\r");
+    terminal.until("waiting to be read: leave b alone");
     world.write("go", "");
     terminal.until("Steered.");
     let posts = world.server.posts();
     assert!(posts[1].has("how far?") && posts[2].last() == "leave b alone" && !posts[2].has("how far?"));
-    assert_has!(terminal.screen(), "/undo needs the task to have ended");
+    assert_has!(terminal.screen(), "↳ leave b alone");
 }
 
 #[test]
@@ -83,7 +85,7 @@ fn escape_interrupts_and_neither_side_loses_its_words() {
     terminal.until("word word");
     terminal.resize(20);
     terminal.send("not yet read\r");
-    terminal.until("↳ not yet read");
+    terminal.until("↳ waiting");
     terminal.resize(100);
     terminal.send("\x1b");
     terminal.until("› not yet read");
@@ -133,7 +135,7 @@ fn a_conversation_is_retried_branched_compressed_and_moved_to_another_model() {
     for (line, shown) in [
         ("first", "Answer A."),
         ("/retry", "Answer B."),
-        ("/branch", "── Conversation"),
+        ("/branch", "── Branch: first"),
         ("second", "Answer C."),
         ("/compress", "and now has"),
         ("/model mock/other", "mock/other ·"),
@@ -190,6 +192,37 @@ fn a_skill_is_a_command_and_files_images_and_a_long_paste_are_attached() {
     terminal.ask("", "done");
     assert_has!(world.server.posts()[0].body, "plum", "data:image/png", "the end", "[paste 1: 80001 lines]");
     assert!(world.server.posts().len() == 1 && world.server.posts()[0].body.to_string().len() < 50_000);
+}
+
+#[test]
+fn a_running_command_shows_its_last_lines_which_stay_when_it_is_interrupted() {
+    let world = World::new();
+    let mut terminal = open(&world, &[]);
+    terminal.ask("!echo by $((1 + 1)) hands", "by 2 hands");
+    terminal.send("!seq 101 109; echo password=hunter$((1 + 1))x; sleep 60\r");
+    terminal.until("│ 109\n  │ password=[secret:");
+    terminal.send("\x1b");
+    terminal.until("Interrupted");
+    terminal.send("\x0f");
+    terminal.until("105");
+    assert!(world.server.posts().is_empty());
+}
+
+#[test]
+fn a_paste_that_the_terminal_does_not_mark_sends_nothing_and_a_task_that_never_began_can_be_retried() {
+    let world = World::new();
+    world.server.script([say("Answer A.")]);
+    let mut terminal = open(&world, &[]);
+    terminal.send("one\r/quit\r\tthree\r");
+    terminal.until("three");
+    terminal.ask("", "Answer A.");
+    terminal.ask("/sandbox read-only", "· read-only");
+    world.configure("broken", "");
+    terminal.ask("second", "config.toml");
+    world.configure("", "");
+    terminal.ask("/retry", "done");
+    assert!(world.server.posts()[1].has("one\n/quit\n\tthree") && world.server.posts()[1].has("Answer A."));
+    terminal.ask("/new", "· read-only · 0% context");
 }
 
 #[test]

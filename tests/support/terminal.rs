@@ -66,7 +66,9 @@ impl Terminal {
 
     pub fn until_screen(&mut self, what: &str, holds: impl Fn(&str) -> bool) {
         let started = Instant::now();
-        while !holds(&self.screen()) {
+        let last = |written: &[u8], mark: &[u8]| written.windows(mark.len()).rposition(|part| part == mark);
+        // A terminal shows nothing of a frame until it is whole.
+        while last(&self.written, b"\x1b[?2026h") > last(&self.written, b"\x1b[?2026l") || !holds(&self.screen()) {
             assert!(started.elapsed() < Duration::from_secs(30), "no {what:?} in:\n{}", self.screen());
             self.read(Duration::from_millis(50));
         }

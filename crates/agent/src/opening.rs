@@ -240,9 +240,12 @@ async fn attach_named(said: &mut Said, scene: &Scene, task: Task<'_>, history: &
             .strip_prefix("@\"")
             .map_or(named.get(1..)?.split_whitespace().next(), |quoted| quoted.split('"').next())?;
         // A comma or a Korean particle may follow at once.
-        [whole, whole.trim_end_matches(|c: char| !c.is_ascii_alphanumeric())]
-            .into_iter()
-            .find(|path| !path.is_empty() && scene.workspace.peek(path.as_ref()).is_some())
+        let forms = [whole, whole.trim_end_matches(|c: char| !c.is_ascii_alphanumeric())];
+        let found = forms.into_iter().find(|path| !path.is_empty() && scene.workspace.peek(path.as_ref()).is_some());
+        if found.is_none() && prentice_core::text::paths(whole).next().is_some() {
+            task.events.notice(format!("There is no {} to attach.", forms[1]));
+        }
+        found
     });
     let paths = Vec::from_iter(paths.take(MOST_NAMED).map(String::from));
     let context = Context { history, limit: briefing::limit(task.budget.context, profile.window) / paths.len().max(2) };
@@ -252,8 +255,11 @@ async fn attach_named(said: &mut Said, scene: &Scene, task: Task<'_>, history: &
         return;
     };
     for path in paths {
-        let output =
-            reader.call(&serde_json::json!({ "path": path }).to_string(), &context).await.unwrap_or_else(Output::from);
+        let arguments = serde_json::json!({ "path": path });
+        let output = reader.call(&arguments.to_string(), &context).await.unwrap_or_else(Output::from);
+        let (name, arguments) = ("file_read".into(), arguments.to_string());
+        task.events.send(Event::Call { step: 0, name, arguments, subject: path.clone() });
+        task.events.send(Event::Output { step: 0, text: output.to_text(), failed: output.failed });
         said.context += &format!("\n{}", briefing::attachment(&path, &output.to_text()));
         said.images.extend(output.image);
     }

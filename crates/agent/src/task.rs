@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use prentice_core::CancellationToken;
 use prentice_core::environment::{Access, Mode};
-use prentice_core::journal::Entry;
+use prentice_core::journal::{Entry, Said};
+use prentice_core::model::Call;
 use prentice_core::protocol::{Command, Event, Report};
 use prentice_core::secrets::placeholders;
-use prentice_core::task::Task;
+use prentice_core::task::{Opening, Task};
 use prentice_core::text::{count, one_line};
 use prentice_learn::recall::Recollection;
 use prentice_snapshots::Snapshots;
@@ -40,6 +41,8 @@ pub struct Options {
     pub text: Option<String>,
     /// A skill to run with these arguments, in place of a text. The model is asked only if it fails.
     pub skill: Option<(String, Vec<String>)>,
+    /// A command of the user's own, to run in place of a model's answer to the text.
+    pub script: Option<String>,
     pub attachment: Option<Box<dyn Read + Send>>,
     pub conversation: Which,
     pub model: Option<String>,
@@ -52,8 +55,8 @@ pub struct Options {
     pub learn: Option<Learn>,
     /// Whether anybody can answer questions.
     pub attended: bool,
-    /// Whether each change to a file is sent as an event.
-    pub diffs: bool,
+    /// Whether diffs, and output as it comes, are sent as events.
+    pub is_watched: bool,
 }
 
 impl Options {
@@ -161,7 +164,7 @@ impl Agent {
             briefing::situation(&places.workspace, settings.sandbox.mode, &grants.held(), &settings.offered_secrets());
         let mut workspace =
             Workspace::new(places, claim.setup.clone(), settings.sandbox.clone(), grants, events.clone(), title)?;
-        workspace.sends_diffs = options.diffs;
+        workspace.is_watched = options.is_watched;
         let scene = Scene {
             conversation: conversation.clone(),
             workspace: workspace.into(),
@@ -176,9 +179,18 @@ impl Agent {
         let tools = &prentice_tools::solver(workspace.clone(), desk.clone(), recollection.clone());
         let (model, summarizer, monitor, journal) = (&*model, &*summarizer, Some(&scene as _), conversation);
         let task = Task { model, summarizer, tools, monitor, budget, journal, events, cancel };
-        let (mut report, is_small) = match named {
-            Some(named) => (self.run_skill(named, &scene, task, is_builtin, &mut history, steering).await, false),
-            None => self.answer((&text, options.attachment), &scene, task, is_builtin, &mut history, steering).await,
+        let is_by_hand = options.script.is_some();
+        let (mut report, is_small) = match (named, options.script) {
+            (_, Some(script)) => {
+                let call = Call {
+                    name: "code_run".into(),
+                    arguments: serde_json::json!({ "script": script, "timeout": 86_400 }).to_string(),
+                    ..Call::default()
+                };
+                (task.run(Opening::Call(Said { text, ..Said::default() }, call), &mut history, steering).await, false)
+            }
+            (Some(named), _) => (self.run_skill(named, &scene, task, is_builtin, &mut history, steering).await, false),
+            _ => self.answer((&text, options.attachment), &scene, task, is_builtin, &mut history, steering).await,
         };
         desk.close();
         // A mistyped name is not kept.
@@ -204,7 +216,7 @@ impl Agent {
         drop((claim, announcement));
 
         let learn = async {
-            if !has_begun {
+            if !has_begun || is_by_hand {
                 return Ok(Vec::new());
             }
             let when = options.learn.unwrap_or(settings.learning.when);

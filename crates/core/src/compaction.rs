@@ -104,7 +104,8 @@ impl Run<'_> {
         if freed.sum::<usize>() <= budget / 8 {
             return Ok(());
         }
-        self.fold_before(items).await
+        let turns = count(folding.len(), "message");
+        self.fold_before(items).await.inspect(|()| self.task.events.notice(format!("Folded {turns} into a summary.")))
     }
 
     pub(crate) async fn fold_all(&mut self) -> Result<(), Stop> {
@@ -120,7 +121,7 @@ impl Run<'_> {
     async fn fold_before(&mut self, items: usize) -> Result<(), Stop> {
         let (folding, budget) = (&self.history.items[self.history.folded..items], self.budget());
         let (transcript, limit) = (transcript(&self.history.render(None, folding)), (budget / 10).min(2000));
-        let (outline, turns) = (outline(folding), count(folding.len(), "message"));
+        let outline = outline(folding);
         self.task.events.progress("Summarising earlier turns", 0, 0);
         let summary = match self.summarise(&transcript).await? {
             Ok(summary) => head(&summary, limit).to_owned(),
@@ -131,7 +132,6 @@ impl Run<'_> {
                 paragraphs([head(&self.history.summary, limit / 2), tail(&outline, limit / 2)])
             }
         };
-        self.task.events.notice(format!("Folded {turns} into a summary."));
         Ok(self.record(Entry::Folded { items, summary, limit: budget / 8 })?)
     }
 

@@ -107,17 +107,21 @@ pub enum Event {
         access: Vec<Access>,
         reason: String,
     },
-    Result(Report),
-
-    // The rest come only in a held conversation.
-    Status(Status),
-    /// The user's words, as they were taken.
+    /// The user's words, as they were taken. Those that steer come when the model reads them.
     Said {
         text: String,
         steers: bool,
     },
+    Result(Report),
+
+    // The rest come only in a held conversation.
+    Status(Status),
     /// Words that an interrupted task never read.
     Unread {
+        text: String,
+    },
+    /// The end of what the running command has printed so far.
+    Printed {
         text: String,
     },
     /// What the running step did to one file, in unified form.
@@ -148,6 +152,9 @@ pub enum Event {
     /// The user wants this conversation in front, or a new one.
     Open {
         conversation: Option<String>,
+        title: String,
+        /// Slash commands to say to it first, for what it inherits.
+        first: Vec<String>,
     },
     /// The user wants to leave.
     Close,

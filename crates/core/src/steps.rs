@@ -125,12 +125,7 @@ impl Run<'_> {
     /// Answers the calls that a cancel or a kill left open. None of them is run again.
     pub(crate) fn close_open_steps(&mut self) -> Result<(), Stop> {
         while let Some(index) = self.history.newest_steps().iter().position(|step| step.output.is_none()) {
-            let step = &self.history.newest_steps()[index];
-            if step.started {
-                let (number, name) = (step.number, &step.call.name);
-                self.task.events.notice(format!("Step {number} ({name}) was interrupted, so its effect is unknown."));
-            }
-            self.finish(index, step.interrupted())?;
+            self.finish(index, self.history.newest_steps()[index].interrupted())?;
         }
         Ok(())
     }

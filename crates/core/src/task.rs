@@ -140,6 +140,10 @@ impl Run<'_> {
     }
 
     async fn work(&mut self, opening: Opening) -> Result<String, Stop> {
+        for step in self.history.newest_steps().iter().filter(|step| step.started && step.output.is_none()) {
+            let (number, name) = (step.number, &step.call.name);
+            self.task.events.notice(format!("Step {number} ({name}) was interrupted, so its effect is unknown."));
+        }
         self.close_open_steps()?;
         match opening {
             Opening::Said(said) => self.record(Entry::User(said))?,
@@ -152,6 +156,7 @@ impl Run<'_> {
         let (mut progress, mut may_challenge) = (Progress::default(), !profile.small);
         loop {
             while let Ok(text) = self.steering.try_recv() {
+                self.task.events.send(Event::Said { text: self.history.secrets.mask(&text), steers: true });
                 self.record(Entry::User(Said { text, steers: true, ..Said::default() }))?;
             }
             let (reply, estimate) = self.ask().await?;

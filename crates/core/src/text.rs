@@ -118,9 +118,12 @@ pub fn quoted(text: &str) -> String {
 
 /// `text` as Markdown that shows just that, on one line.
 pub fn escaped(text: &str) -> String {
-    let escape =
-        |c: char| c.is_ascii_punctuation().then_some('\\').into_iter().chain([if c == '\n' { ' ' } else { c }]);
-    text.chars().flat_map(escape).collect()
+    let escape = |(at, c): (usize, char)| match c {
+        '\n' => " ".into(),
+        _ if "\\`*_[]<>&#|~".contains(c) || (at < 4 && "-+.)=".contains(c)) => format!("&#{};", u32::from(c)),
+        _ => c.to_string(),
+    };
+    text.char_indices().map(escape).collect()
 }
 
 /// `text` as a block of Markdown code, which it cannot close.

@@ -168,7 +168,8 @@ impl Remote {
             (Cause::Request, ..) => "Try another model, or see what `prentice doctor` says.".into(),
         };
         let said = key.map_or(refusal.message.clone(), |key| refusal.message.replace(&key, "[key]"));
-        (format!("{provider} answered {}: {}.", refusal.status, said.trim_end_matches('.')), advice)
+        let colon = if said.is_empty() { "" } else { ": " };
+        (format!("{provider} answered {}{colon}{}.", refusal.status, said.trim_end_matches('.')), advice)
     }
 }
 

@@ -15,6 +15,8 @@ const END: usize = 32 << 10;
 const MOST_KEPT: u64 = 64 << 20;
 const TAIL: usize = 256 << 10;
 
+const GLIMPSE: usize = 2000;
+
 pub struct Capture {
     sieve: Sieve,
     folder: PathBuf,
@@ -72,6 +74,16 @@ impl Capture {
             self.kept += bytes.len() as u64;
             self.newlines += memchr::memchr_iter(b'\n', bytes).count();
         }
+    }
+
+    /// The last of what has come, which stays to be taken.
+    pub fn glimpse(&mut self) -> String {
+        let masked = self.sieve.flush(false);
+        self.collect(&masked);
+        let end = if self.tail.is_empty() { &self.head[..] } else { self.tail.make_contiguous() };
+        let end = end[end.len().saturating_sub(GLIMPSE)..].to_vec();
+        let start = memchr::memchr(b'\n', &end).filter(|_| end.len() == GLIMPSE).map_or(0, |at| at + 1);
+        self.decode(&end[start..])
     }
 
     /// All that came since the last call. Unless this is the `last`, half a character waits for its rest.

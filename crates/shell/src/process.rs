@@ -98,6 +98,10 @@ impl Process {
         self.is_gone(Duration::from_secs(5)).await;
     }
 
+    pub fn glimpse(&self) -> String {
+        lock(&self.output.capture).glimpse()
+    }
+
     /// What has been printed since the last call.
     pub fn output(&mut self) -> Captured {
         let _ = self.output.drain();

@@ -84,13 +84,18 @@ impl Conversation {
         let copy = self.store.start(&self.workspace()?, "")?;
         let [old, new] = [&self.id, &copy.id]
             .map(|id| prentice_core::text::quoted(&outputs(id).display().to_string()).trim_end_matches('"').to_owned());
-        let name = "UPDATE conversations SET (title, model) = (SELECT '↳ ' || ltrim(title, '↳ '), model FROM conversations WHERE key = ?) WHERE key = ?";
+        let name = "UPDATE conversations SET (title, model) = (SELECT 'Branch: ' || replace(title, 'Branch: ', ''), model FROM conversations WHERE key = ?) WHERE key = ?";
         let fill = "INSERT INTO journal (conversation, time, entry) \
                     SELECT ?, time, replace(entry, ?, ?) FROM journal WHERE conversation = ? ORDER BY key";
         self.store.with(|db| {
             db.execute(name, [self.key, copy.key]).and_then(|_| db.execute(fill, params![copy.key, old, new, self.key]))
         })?;
         Ok(copy)
+    }
+
+    pub fn title(&self) -> Result<String, StoreError> {
+        self.store
+            .with(|db| db.query_one("SELECT title FROM conversations WHERE key = ?", [self.key], |row| row.get(0)))
     }
 
     pub fn workspace(&self) -> Result<PathBuf, StoreError> {

@@ -1,23 +1,23 @@
-//! The conversations, and what is drawn of the one in front.
+//! The conversations that are held, and which of them is in front.
 
 use std::task::Poll;
-use std::time::{Duration, Instant};
 
 use prentice_core::environment::Mode;
-use prentice_core::protocol::{Choice, Command, Event, Outcome, Report, Status};
-use prentice_core::text::{money, percent};
+use prentice_core::protocol::{Choice, Command, Event, Outcome, Report};
 
 use crate::chat::Chat;
 use crate::editor::Editor;
-use crate::line::{ACCENT, BAD, BOLD, Block, DIM, Line, WARNING};
-use crate::painter::Frame;
+use crate::line::{ACCENT, BOLD, Block, DIM, Line};
 use crate::picker::Picker;
+use crate::question::Question;
 use crate::{Connect, Link};
 
-/// So many blocks are written in one frame, so that a flood of them does not hold up a key.
-const BLOCKS_A_FRAME: usize = 300;
 /// So many are written again on coming back to a conversation.
 const RECALLED: usize = 60;
+
+/// Past so many, the oldest idle conversation is let go. It is read anew when it is wanted.
+const MOST_HELD: usize = 8;
+const LIVELY: [&str; 3] = ["waits for you", "running", "has news"];
 
 /// What the app needs the terminal itself for.
 pub enum Errand {
@@ -49,7 +49,7 @@ pub struct App<'a> {
     pub chats: Vec<Chat>,
     pub front: usize,
     /// What is written before the front conversation's blocks.
-    heading: Vec<Block>,
+    pub heading: Vec<Block>,
     pub menu: Option<Menu>,
     pub commands: Picker,
     pub files: Picker,
@@ -66,7 +66,7 @@ pub struct App<'a> {
 
 impl<'a> App<'a> {
     pub fn new(first: Link, connect: Connect<'a>, place: &str) -> Self {
-        let name = Line::of("Prentice", ACCENT.bold()).with(&format!(" {}  {place}", env!("CARGO_PKG_VERSION")), DIM);
+        let name = Line::of("Prentice", BOLD).with(&format!(" {}  {place}", env!("CARGO_PKG_VERSION")), DIM);
         let heading = [name, Line::of("Say what to do. / for commands, @ for files, /help for keys.", DIM)]
             .map(Block::Wrapped)
             .into();
@@ -91,8 +91,10 @@ impl<'a> App<'a> {
         &mut self.chats[self.front]
     }
 
-    pub fn conversation(&self) -> Option<String> {
-        self.chats[self.front].status.conversation.clone()
+    /// The one in front, and those that are still at work.
+    pub fn conversations(&self) -> Vec<String> {
+        let open = self.chats.iter().enumerate().filter(|(at, chat)| *at == self.front || chat.work.is_some());
+        open.filter_map(|(_, chat)| chat.status.conversation.clone()).collect()
     }
 
     pub fn settle(&mut self) {
@@ -114,9 +116,15 @@ impl<'a> App<'a> {
                 self.files =
                     Picker::new(paths.into_iter().map(|label| Choice { label, ..Choice::default() }).collect(), false)
             }
-            Some(Event::History { messages }) if self.chats.len() == 1 => drop(self.history.splice(..0, messages)),
+            Some(Event::History { messages }) if self.chats.len() == 1 => {
+                // The pastes of an earlier run are gone.
+                drop(self.history.splice(..0, messages.into_iter().filter(|text| !text.contains("[paste "))))
+            }
             Some(Event::Menu { title, choices }) if is_front => self.open_menu(&title, Purpose::Command, choices),
-            Some(Event::Open { conversation }) => self.open(conversation),
+            Some(Event::Open { conversation, title, first }) => {
+                self.open(conversation, &title);
+                first.into_iter().for_each(|command| self.say(command, None));
+            }
             Some(Event::Close) => self.errand = Some(Errand::Quit),
             Some(event) => {
                 // A question must not be hidden behind a list.
@@ -125,8 +133,11 @@ impl<'a> App<'a> {
             }
             None => {
                 let chat = &mut self.chats[index];
-                let why = "This conversation has stopped. Your next message takes it up again.";
-                chat.take(Event::Result(Report::new(Outcome::Failed, Some(why.into()))));
+                let why = format!(
+                    "This conversation has stopped. Your next message takes it up again.\n{}",
+                    crate::terminal::take_panic()
+                );
+                chat.take(Event::Result(Report::new(Outcome::Failed, Some(why))));
                 chat.has_ended = true;
             }
         }
@@ -145,135 +156,49 @@ impl<'a> App<'a> {
             let held = self.chats.iter().position(|chat| chat.status.conversation == choice.conversation);
             choice.detail = match held.map(|at| (at == self.front, &self.chats[at])) {
                 Some((true, _)) => "this one".into(),
-                Some((_, chat)) if !chat.questions.is_empty() => "waits for you".into(),
-                Some((_, chat)) if chat.work.is_some() => "running".into(),
-                Some((_, chat)) if chat.written < chat.blocks.len() => "has news".into(),
+                Some((_, chat)) if !chat.questions.is_empty() => LIVELY[0].into(),
+                Some((_, chat)) if chat.work.is_some() => LIVELY[1].into(),
+                Some((_, chat)) if chat.written < chat.blocks.len() => LIVELY[2].into(),
                 _ => continue,
             };
         }
+        let is_lively = |choice: &Choice| choice.conversation.is_some() && LIVELY.contains(&&*choice.detail);
+        choices.sort_by_key(|choice| !is_lively(choice));
         self.menu =
             Some(Menu { title: title.into(), purpose, picker: Picker::new(choices, true), query: Editor::default() });
     }
 
-    fn open(&mut self, conversation: Option<String>) {
+    fn open(&mut self, conversation: Option<String>, title: &str) {
+        let is_spare = |(at, chat): &(usize, &Chat)| {
+            *at != self.front
+                && chat.work.is_none()
+                && chat.editor.text().is_empty()
+                && chat.status.mode != Mode::ReadOnly
+        };
+        if let Some((at, _)) = self.chats.iter().enumerate().find(is_spare).filter(|_| self.chats.len() >= MOST_HELD) {
+            self.chats.remove(at);
+            self.front -= usize::from(at < self.front);
+        }
         let held = self.chats.iter().position(|chat| {
             chat.status.conversation == conversation && (conversation.is_some() || chat.work.is_none())
         });
-        let title = conversation.as_ref().map_or("A new conversation".into(), |id| format!("Conversation {id}"));
         let old = &mut self.chats[self.front];
         self.heading.extend(old.blocks[old.written..].iter().cloned());
         self.heading.extend([Block::blank(), Block::Wrapped(Line::of(&format!("── {title} ──"), ACCENT))]);
         old.written = old.blocks.len();
+        // History is shared, and so are the pastes that it names.
+        let pastes = std::mem::take(&mut old.editor.pastes);
         self.front = held.unwrap_or_else(|| {
             self.chats.push(Chat::new((self.connect)(conversation)));
             self.chats.len() - 1
         });
         let chat = self.chat();
         chat.written = chat.written.min(chat.blocks.len().saturating_sub(RECALLED));
-        chat.questions.iter_mut().for_each(|(question, _)| question.opens = None);
+        chat.questions.iter_mut().for_each(Question::hide);
+        chat.editor.pastes = pastes;
     }
 
-    pub fn has_more(&self) -> bool {
-        self.chats[self.front].written < self.chats[self.front].blocks.len()
-    }
-
-    /// When the screen changes by itself. While nothing runs, it never does.
-    pub fn next_change(&self) -> Option<Instant> {
-        let chat = &self.chats[self.front];
-        match chat.questions.front() {
-            Some((question, _)) => question.opens.filter(|_| !question.is_open()),
-            None => chat.work.as_ref().map(|_| Instant::now() + Duration::from_millis(100)),
-        }
-    }
-
-    fn status(&self, room: usize) -> Line {
-        let (chat, Status { model, mode, context, budget, usage, .. }) =
-            (&self.chats[self.front], &self.chats[self.front].status);
-        let others = |has: fn(&Chat) -> bool| {
-            self.chats.iter().enumerate().filter(|(at, chat)| *at != self.front && has(chat)).count()
-        };
-        let (waiting, running) = (
-            others(|chat| !chat.questions.is_empty()),
-            others(|chat| chat.work.is_some() && chat.questions.is_empty()),
-        );
-        let news = others(|chat| chat.work.is_none() && chat.written < chat.blocks.len());
-        let hint = match chat.questions.front() {
-            _ if self.is_leaving => "Ctrl+C again leaves",
-            Some((question, _)) if question.is_grant() => "↑↓ or a number, then Enter · Esc interrupts",
-            Some(_) => "Choose or write an answer, then Enter · Esc interrupts",
-            None => "",
-        };
-        // Each with how early it is dropped for room.
-        let mut parts = Vec::from_iter(
-            [
-                (!model.is_empty()).then(|| (model.clone(), DIM, 2)),
-                (*mode == Mode::Full).then(|| ("no sandbox".into(), BAD, 0)),
-                (*mode == Mode::ReadOnly).then(|| ("read-only".into(), DIM, 1)),
-                (*budget > 0).then(|| (format!("{} context", percent(*context, *budget)), DIM, 3)),
-                (usage.input > 0).then(|| (format!("{} cached", percent(usage.cached, usage.input)), DIM, 5)),
-                (usage.cost > 0.0).then(|| (money(usage.cost), DIM, 4)),
-                (running > 0).then(|| (format!("{running} more running"), DIM, 1)),
-                (news > 0).then(|| (format!("{news} ended: Ctrl+T"), ACCENT, 1)),
-                (waiting > 0).then(|| (format!("{waiting} waiting for you: Ctrl+T"), WARNING, 0)),
-            ]
-            .into_iter()
-            .flatten(),
-        );
-        loop {
-            let line = parts.iter().enumerate().fold(Line::of("  ", DIM), |line, (at, (text, style, _))| {
-                line.with(if at > 0 { " · " } else { "" }, DIM).with(text, *style)
-            });
-            match (0..parts.len()).max_by_key(|at| parts[*at].2) {
-                _ if !hint.is_empty() => return Line::of("  ", DIM).with(hint, DIM),
-                Some(least) if line.width() > room && parts.len() > 1 => drop(parts.remove(least)),
-                _ => return line,
-            }
-        }
-    }
-
-    pub fn frame(&mut self, columns: usize, height: usize) -> Frame {
-        let (room, height) = (columns.saturating_sub(1).max(4), height.saturating_sub(1).max(1));
-        let (status, completions) = (self.status(room), self.completions().map(|picker| picker.draw(room, height / 2)));
-        let chat = &mut self.chats[self.front];
-        let new = chat.written..chat.blocks.len().min(chat.written + BLOCKS_A_FRAME);
-        let finished =
-            self.heading.iter().chain(&chat.blocks[new.clone()]).flat_map(|block| block.lay_out(room, true)).collect();
-        chat.written = new.end;
-        self.heading.clear();
-        chat.trim();
-
-        let (mut above, is_written) = (chat.draw(room), chat.written == chat.blocks.len());
-        let (input, cursor, below) = match &mut self.menu {
-            Some(Menu { title, purpose, picker, query }) => {
-                picker.narrow(query.text());
-                let can_undo = picker.choice().is_some_and(|choice| !choice.command.is_empty());
-                let keys = match purpose {
-                    Purpose::Details if can_undo => "Enter shows all · Ctrl+X takes it back",
-                    Purpose::Details => "Enter shows all",
-                    _ => "Type to search · Enter chooses",
-                };
-                let (input, cursor) =
-                    query.draw(&Line::of(title, BOLD).cut(room / 2).with(" › ", ACCENT.bold()), room, 1);
-                let keys = Line::of(&format!("  {} · {keys} · Esc closes", picker.place()), DIM);
-                (input, cursor, [picker.draw(room, height.min(24).saturating_sub(5)), vec![keys]].concat())
-            }
-            None => {
-                if let Some((question, draft)) = chat.questions.front_mut().filter(|_| is_written) {
-                    above.extend(question.draw(if draft.is_some() { chat.editor.text() } else { "" }, room));
-                    draft.is_none().then(|| *draft = question.is_open().then(|| std::mem::take(&mut chat.editor)));
-                }
-                let (input, cursor) = chat.editor.draw(&Line::of("› ", ACCENT.bold()), room, (height / 2).min(12));
-                (input, cursor, completions.unwrap_or_else(|| vec![status]))
-            }
-        };
-        above.extend((!above.is_empty() || chat.blocks.last().is_none_or(|last| !last.is_blank())).then(Line::default));
-        let below = Vec::from_iter(below.into_iter().take(height.saturating_sub(input.len())));
-        above.drain(..(above.len() + input.len() + below.len()).saturating_sub(height).min(above.len()));
-        let cursor = (above.len() + cursor.0, cursor.1);
-        Frame {
-            finished,
-            live: [above, input, below].concat().into_iter().map(|line| line.cut(room)).collect(),
-            cursor,
-        }
+    pub fn is_working(&self) -> bool {
+        self.chats.iter().any(|chat| chat.work.is_some())
     }
 }

@@ -4,19 +4,18 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use prentice_core::protocol::{Choice, Command, Event, Outcome, Report, Status};
-use prentice_core::text::{count, fenced, head, money, paragraphs, some_of, span};
-use serde_json::Value;
+use prentice_core::text::{count, head, money, paragraphs, some_of, span};
 
 use crate::editor::Editor;
 use crate::highlight::Code;
-use crate::line::{ACCENT, BAD, BOLD, Block, DIM, GOOD, Line, MEMORY, PLAIN, WARNING};
+use crate::line::{ACCENT, BAD, BOLD, Block, DIM, Line, MEMORY, PLAIN, WARNING};
 use crate::markdown::{self, Markdown};
 use crate::question::Question;
+use crate::step::Step;
 use crate::{Link, words};
 
 /// How many blocks and details are kept once they are written, for coming back to the conversation.
 const KEPT: usize = 200;
-const MOST_DIFF_LINES: usize = 14;
 const MOST_SAID_LINES: usize = 20;
 const SPINNER: [&str; 10] = ["⠋", "⠙", "⠹", "⠸", "⠼", "⠴", "⠦", "⠧", "⠇", "⠏"];
 
@@ -28,14 +27,6 @@ enum Kind {
     /// Steps, notices and memory.
     Brief,
     Whole,
-}
-
-struct Step {
-    number: u32,
-    line: Line,
-    /// The call, as Markdown.
-    call: String,
-    diffs: Vec<(String, String)>,
 }
 
 pub struct Work {
@@ -55,17 +46,19 @@ pub struct Chat {
     pub written: usize,
     /// What can be opened, the oldest first. Each line of a command takes a part of it back.
     pub details: Vec<Choice>,
-    /// Each with the draft that was put aside for it.
-    pub questions: VecDeque<(Question, Option<Editor>)>,
+    pub questions: VecDeque<Question>,
+    /// What the user has sent to the running task, and the model has not read yet.
+    pub queued: VecDeque<String>,
     pub work: Option<Work>,
     last: Option<Kind>,
+    is_streaming: bool,
     markdown: Markdown,
     steps: Vec<Step>,
 }
 
 impl Chat {
     pub fn new(link: Link) -> Self {
-        let (status, editor, blocks, details, questions, markdown, steps) = Default::default();
+        let (status, editor, blocks, details, questions, queued, markdown, steps) = Default::default();
         Self {
             link,
             has_ended: false,
@@ -75,8 +68,10 @@ impl Chat {
             written: 0,
             details,
             questions,
+            queued,
             work: None,
             last: None,
+            is_streaming: false,
             markdown,
             steps,
         }
@@ -86,18 +81,21 @@ impl Chat {
         let _ = self.link.commands.send(command);
     }
 
+    /// Whatever cuts into a reply leaves it as it is, open fence and all, so that it can go on afterwards.
     fn begin(&mut self, kind: Kind) {
         if self.last != Some(kind) || kind == Kind::Whole {
-            self.markdown.finish(&mut self.blocks);
             self.blocks.last().is_none_or(|last| !last.is_blank()).then(|| self.blocks.push(Block::blank()));
         }
         self.last = Some(kind);
     }
 
-    /// Ends the text that is streaming.
+    /// Ends the reply that is streaming.
     pub fn settle(&mut self) {
-        self.markdown.finish(&mut self.blocks);
-        self.last = self.last.map(|kind| if kind == Kind::Text { Kind::Whole } else { kind });
+        if std::mem::take(&mut self.is_streaming) {
+            self.begin(Kind::Text);
+            self.markdown.finish(&mut self.blocks);
+            self.last = Some(Kind::Whole);
+        }
     }
 
     fn lines(&mut self, kind: Kind, mark: Line, text: &str, style: anstyle::Style) {
@@ -109,30 +107,22 @@ impl Chat {
     }
 
     pub fn notice(&mut self, text: &str) {
-        self.lines(Kind::Brief, Line::led("! ", WARNING.bold()), text, PLAIN);
+        self.lines(Kind::Brief, Line::led("! ", WARNING), text, PLAIN);
     }
 
     pub fn said(&mut self, text: &str, mark: &str) {
         let shown = String::from_iter(head(text, 2000).split_inclusive('\n').take(MOST_SAID_LINES));
-        self.settle();
         self.lines(
             Kind::Said,
-            Line::led(mark, ACCENT.bold()),
+            Line::led(mark, ACCENT),
             &format!("{shown}{}", if shown.len() < text.len() { "…" } else { "" }),
             BOLD,
         );
     }
 
-    /// It does not cut into a reply that is streaming: the line that has not ended follows it.
     pub fn page(&mut self, text: &str) {
-        let streaming = std::mem::take(&mut self.markdown);
-        let was_text = self.last == Some(Kind::Text);
         self.begin(Kind::Whole);
         self.blocks.extend(markdown::render(text.trim_end()));
-        if was_text {
-            self.blocks.push(Block::blank());
-            (self.markdown, self.last) = (streaming, Some(Kind::Text));
-        }
     }
 
     fn label(&mut self, label: &str) {
@@ -157,9 +147,9 @@ impl Chat {
                     work.thought = prentice_core::text::tail(&format!("{}{text}", work.thought), 100).into()
                 });
             }
-            Event::Text { text } if self.last != Some(Kind::Text) && text.trim().is_empty() => {}
+            Event::Text { text } if !self.is_streaming && text.trim().is_empty() => {}
             Event::Text { text } => {
-                let text = if self.last == Some(Kind::Text) { &text } else { text.trim_start() };
+                let text = if std::mem::replace(&mut self.is_streaming, true) { &text } else { text.trim_start() };
                 self.label("Writing");
                 self.begin(Kind::Text);
                 self.markdown.push(text, &mut self.blocks);
@@ -169,11 +159,13 @@ impl Chat {
             }
             Event::Call { step, name, arguments, subject } => {
                 self.settle();
-                let line = Line::of(&name, BOLD).with(&format!(" {}", words::subject(&subject)), PLAIN);
-                self.steps.push(Step { number: step, line, call: call(&arguments), diffs: Vec::new() });
+                self.steps.push(Step::new(step, name, &arguments, &subject));
             }
             Event::Diff { path, diff } => {
                 self.steps.last_mut().into_iter().for_each(|step| step.diffs.push((path.clone(), diff.clone())))
+            }
+            Event::Printed { text } => {
+                self.steps.last_mut().into_iter().for_each(|step| step.printed.clone_from(&text))
             }
             Event::Output { step, text, failed } => self.step(step, &text, failed),
             Event::Notice { text } => self.notice(&text),
@@ -185,20 +177,30 @@ impl Chat {
                 self.details.push(Choice { preview, ..Choice::new(&format!("◆ {text}"), "", undo.join("\n")) });
             }
             Event::Question { id, question, choices } => {
-                self.lines(Kind::Whole, Line::led("? ", ACCENT.bold()), &question, BOLD);
-                self.questions.push_back((Question::new(id, Some(choices)), None));
+                let (first, rest) = question.trim().split_once('\n').unwrap_or((question.trim(), ""));
+                self.begin(Kind::Whole);
+                self.blocks.push(Block::Wrapped(Line::led("? ", ACCENT).then(markdown::prose(first))));
+                self.blocks.extend(markdown::render(rest));
+                self.questions.push_back(Question::new(id, Some(choices)));
             }
             Event::GrantRequest { id, access, reason } => {
                 self.begin(Kind::Whole);
                 let mut code = Code::new(if reason.contains("\n@@ ") { "diff" } else { "sh" });
                 self.blocks
-                    .extend(reason.lines().map(|line| Block::Code(Line::led("  ", PLAIN).then(code.line(line)))));
-                self.blocks.push(Block::Wrapped(Line::led("? ", ACCENT.bold()).with(&words::request(&access), BOLD)));
-                self.questions.push_back((Question::new(id, None), None));
+                    .extend(reason.lines().map(|line| Block::Wrapped(Line::led("  ", PLAIN).then(code.line(line)))));
+                self.blocks.push(Block::Wrapped(Line::led("? ", ACCENT).with(&words::request(&access), BOLD)));
+                self.questions.push_back(Question::new(id, None));
             }
             Event::Result(report) => self.finish(&report),
             Event::Status(status) => self.status = status,
-            Event::Said { text, steers } => self.said(&text, if steers { "↳ " } else { "› " }),
+            Event::Said { text, steers } => {
+                if steers {
+                    self.settle();
+                }
+                self.queued
+                    .pop_front_if(|_| !text.starts_with('/') && !self.steps.iter().any(|step| step.name == "ask_user"));
+                self.said(&text, if steers { "↳ " } else { "› " });
+            }
             Event::Unread { text } => {
                 let draft = paragraphs([&*text, self.editor.text()]);
                 self.editor.set(&draft);
@@ -219,54 +221,26 @@ impl Chat {
 
     fn step(&mut self, number: u32, text: &str, failed: bool) {
         let Some(at) = self.steps.iter().position(|step| step.number == number) else { return };
-        let Step { line, call, diffs, .. } = self.steps.remove(at);
-        let (line, outcome) =
-            (if failed { Line::of("✗ ", BAD) } else { Line::of("✓ ", GOOD) }.then(line), words::outcome(text, failed));
-        let hunks = |diff: &str| String::from_iter(diff.split_inclusive('\n').skip(2));
-        let whole = Vec::from_iter(diffs.iter().map(|(_, diff)| fenced("diff", diff)));
-        let preview = paragraphs([&*call, &fenced("", text)].into_iter().chain(whole.iter().map(String::as_str)));
-        self.details.push(Choice { preview, ..Choice::new(&line.text(), &outcome, String::new()) });
-        self.begin(Kind::Brief);
-        self.blocks.push(Block::Brief(
-            line,
-            Line::of(&if outcome.is_empty() { outcome } else { format!(" · {outcome}") }, DIM),
-        ));
-        let mut lines = Vec::new();
-        for (path, diff) in &diffs {
-            lines.extend((diffs.len() > 1).then(|| Line::of(path, BOLD)));
-            let hunks = hunks(diff);
-            let shown = hunks.lines().skip(1).filter(|line| !line.starts_with('\\'));
-            lines.extend(shown.map(|line| {
-                if line.starts_with("@@") {
-                    Line::of("⋮", DIM)
-                } else if line.starts_with(' ') {
-                    Line::of(head(line, 100), DIM)
-                } else {
-                    Code::Diff.line(head(line, 100))
-                }
-            }));
+        let step = self.steps.remove(at);
+        // The question and its answer are on the screen already.
+        if step.name != "ask_user" || failed {
+            let (blocks, detail) = step.finish(text, failed);
+            self.begin(Kind::Brief);
+            self.blocks.extend(blocks);
+            self.details.push(detail);
         }
-        let rest = lines
-            .len()
-            .checked_sub(MOST_DIFF_LINES + 2)
-            .map(|rest| Line::of(&format!("… {} more, under Ctrl+O", count(rest + 2, "line")), DIM));
-        lines.truncate(if rest.is_some() { MOST_DIFF_LINES } else { usize::MAX });
-        self.blocks.extend(
-            lines.into_iter().chain(rest).map(|line| Block::Brief(Line::of("  ", PLAIN).then(line), Line::default())),
-        );
-    }
-
-    /// Takes the first question away, and gives the user their draft back.
-    pub fn close_question(&mut self) {
-        self.questions.pop_front().and_then(|(_, draft)| draft).into_iter().for_each(|draft| self.editor = draft);
     }
 
     fn finish(&mut self, report: &Report) {
         self.settle();
-        while let Some(number) = self.steps.first().map(|step| step.number) {
-            self.step(number, "interrupted", true);
+        let why =
+            if self.questions.drain(..).any(|question| question.is_grant()) { "[not run]" } else { "[interrupted]" };
+        while let Some((number, text)) =
+            self.steps.first().map(|step| (step.number, format!("{}\n{why}", step.printed.trim_end())))
+        {
+            self.step(number, text.trim_start(), true);
         }
-        (0..self.questions.len()).for_each(|_| self.close_question());
+        self.queued.clear();
         let took = self.work.take().map(|work| work.started.elapsed());
         match (report.outcome, &report.reason) {
             (Outcome::Cancelled, _) => self.lines(
@@ -285,7 +259,7 @@ impl Chat {
             }
             _ => {}
         }
-        if report.steps > 0 {
+        if (report.steps > 0 && report.outcome != Outcome::Cancelled) || !report.changed.is_empty() {
             let facts = [
                 Some(count(report.steps as usize, "step")),
                 took.map(span),
@@ -322,16 +296,10 @@ impl Chat {
                     .lay_out(room, false),
             );
         }
+        lines.extend(self.steps.iter().flat_map(Step::tail));
+        lines.extend(
+            self.queued.iter().map(|text| Line::of("  ↳ waiting to be read: ", DIM).with(head(text, 100), PLAIN)),
+        );
         lines
-    }
-}
-
-/// A script as code, and other arguments as they were written.
-fn call(arguments: &str) -> String {
-    let fields = serde_json::from_str::<Value>(arguments).unwrap_or_default();
-    match fields["script"].as_str() {
-        Some(script) => fenced(fields["language"].as_str().unwrap_or("sh"), script),
-        None if fields["path"].is_string() => prentice_core::text::escaped(fields["path"].as_str().unwrap_or_default()),
-        None => fenced("json", arguments),
     }
 }

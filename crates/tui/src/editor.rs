@@ -17,7 +17,7 @@ pub struct Editor {
     text: String,
     caret: usize,
     /// Each label, and what it stands for.
-    pastes: Vec<(String, String)>,
+    pub pastes: Vec<(String, String)>,
     /// What was last erased by the word or the line.
     killed: String,
     /// The text and the caret before each change of a kind.

@@ -23,13 +23,35 @@ fn dropped_image(pasted: &str) -> Option<String> {
     (is_image && path.starts_with('/') && Path::new(&path).is_file()).then(|| mention(&path) + " ")
 }
 
+/// What a key would be in a text, if it can be.
+fn typed(input: &Input) -> Option<char> {
+    let Input::Key(KeyEvent { code, modifiers, .. }) = input else { return None };
+    match (*code, *modifiers - KeyModifiers::SHIFT) {
+        (KeyCode::Char(c), KeyModifiers::NONE) => Some(c),
+        (KeyCode::Enter, KeyModifiers::NONE) | (KeyCode::Char('j'), KeyModifiers::CONTROL) => Some('\n'),
+        (KeyCode::Tab, KeyModifiers::NONE) => Some('\t'),
+        _ => None,
+    }
+}
+
 impl App<'_> {
+    /// Keys that came all at once. Several lines of them are a paste that the terminal did not mark; one line
+    /// and its Enter are not, since an input method sends just that.
+    pub fn burst(&mut self, inputs: Vec<Input>) {
+        match inputs.iter().map(typed).collect::<Option<String>>().filter(|text| text.trim_matches('\n').contains('\n'))
+        {
+            Some(text) => self.input(Input::Paste(text)),
+            None => inputs.into_iter().for_each(|input| self.input(input)),
+        }
+    }
+
     pub fn input(&mut self, input: Input) {
-        let is_early = self.chat().questions.front().is_some_and(|(_, draft)| draft.is_none());
+        let is_early = self.chat().questions.front().is_some_and(|question| !question.is_open());
         match input {
             Input::Key(key) if key.kind != KeyEventKind::Release => {
                 self.key(key, is_early);
-                self.is_leaving &= key.code == KeyCode::Char('c') && key.modifiers == KeyModifiers::CONTROL;
+                self.is_leaving &=
+                    matches!(key.code, KeyCode::Char('c' | 'd')) && key.modifiers == KeyModifiers::CONTROL;
             }
             Input::Paste(text) => match &mut self.menu {
                 Some(menu) => menu.query.insert(&prentice_core::text::one_line(&text, 100)),
@@ -38,7 +60,7 @@ impl App<'_> {
             _ => return,
         }
         // Whoever is still typing has not seen the question.
-        self.chat().questions.front_mut().filter(|_| is_early).into_iter().for_each(|(question, _)| question.delay());
+        self.chat().questions.front_mut().filter(|_| is_early).into_iter().for_each(|question| question.delay());
     }
 
     pub fn edited(&mut self, text: io::Result<String>) {
@@ -86,7 +108,7 @@ impl App<'_> {
             _ if self.completion_key(key) => return,
             _ => {}
         }
-        let chat = &mut self.chats[self.front];
+        let (is_working, chat) = (self.is_working(), &mut self.chats[self.front]);
         match (key.code, control) {
             (KeyCode::Char('c'), true) if !chat.editor.text().is_empty() => chat.editor.set(""),
             (KeyCode::Esc, _) | (KeyCode::Char('c'), true) if chat.work.is_some() && !self.is_leaving => {
@@ -94,7 +116,10 @@ impl App<'_> {
                 self.is_leaving = control;
             }
             (KeyCode::Char('c'), true) if !self.is_leaving => self.is_leaving = true,
-            (KeyCode::Char('c' | 'd'), true) if chat.editor.text().is_empty() => self.errand = Some(Errand::Quit),
+            (KeyCode::Char('c' | 'd'), true) if chat.editor.text().is_empty() => {
+                self.errand = (self.is_leaving || !is_working).then_some(Errand::Quit);
+                self.is_leaving = true;
+            }
             (KeyCode::Char('g'), true) => self.errand = Some(Errand::Edit(chat.editor.whole(usize::MAX))),
             (KeyCode::Char('t'), true) => self.say("/resume".into(), None),
             (KeyCode::Char('o'), true) => {
@@ -108,7 +133,7 @@ impl App<'_> {
             _ if is_enter && chat.editor.before().ends_with('\\') => chat.editor.replace(1, "\n"),
             _ if is_enter && is_early => {}
             _ if is_enter => self.submit(),
-            _ if !is_early && chat.questions.front_mut().is_some_and(|(question, _)| question.key(key)) => {}
+            _ if !is_early && chat.questions.front_mut().is_some_and(|question| question.key(key)) => {}
             (code, _) if chat.editor.key(key) => {
                 self.recalled.take_if(|_| !matches!(code, KeyCode::Up | KeyCode::Down));
                 (code == KeyCode::Char('@') && self.word() == "@").then(|| self.chat().send(Command::ListFiles));
@@ -182,24 +207,33 @@ impl App<'_> {
 
     fn submit(&mut self) {
         let chat = &mut self.chats[self.front];
-        if let Some((question, _)) = chat.questions.front() {
-            match question.answer(&chat.editor.whole(usize::MAX)) {
-                Some((answer, words)) => {
-                    chat.send(answer);
-                    chat.said(&words, "› ");
-                    return chat.close_question();
-                }
-                // Other words at a grant are for the model, as at any time.
-                None if chat.editor.text().trim().chars().count() > 3 => {}
-                None => return chat.editor.set(""),
-            }
+        let first = chat.editor.text().split_whitespace().next().unwrap_or_default().to_lowercase();
+        let is_command = self.commands.choices.iter().any(|choice| choice.command.trim_end() == first);
+        if let Some(question) = chat.questions.front().filter(|_| !is_command) {
+            let was_selected = question.is_selected();
+            let Some((answer, label)) =
+                question.answer(&mut chat.editor).map(|(answer, label)| (answer, label.to_owned()))
+            else {
+                return;
+            };
+            chat.questions.pop_front();
+            (!label.is_empty()).then(|| chat.said(&label, "› "));
+            // The words go first, so that the model has them when it hears of the refusal.
+            (!was_selected).then(|| self.send_draft());
+            return self.chat().send(answer);
         }
+        (first == "/help").then(|| chat.page(include_str!("keys.md")));
+        self.send_draft();
+    }
+
+    fn send_draft(&mut self) {
+        let chat = &mut self.chats[self.front];
         let typed = chat.editor.whole(800);
         let (text, attachment) = chat.editor.take();
         if text.trim().is_empty() {
             return;
         }
-        (text.trim() == "/help").then(|| chat.page(include_str!("keys.md")));
+        chat.queued.extend((chat.work.is_some() && !text.starts_with('/')).then(|| text.clone()));
         self.history.retain(|earlier| *earlier != typed);
         self.history.push(typed);
         self.recalled = None;

@@ -13,8 +13,10 @@ mod markdown;
 mod painter;
 mod picker;
 mod question;
+mod step;
 mod table;
 mod terminal;
+mod view;
 pub mod words;
 
 use std::io;
@@ -31,7 +33,8 @@ use crate::terminal::Terminal;
 
 /// Events are drawn at most this often. A key is drawn at once.
 const FRAME: Duration = Duration::from_millis(25);
-/// How long input or events are taken before the other has its turn.
+const MOST_KEYS: usize = 4 << 20;
+/// How long events are taken before keys have their turn.
 const TURN: Duration = Duration::from_millis(3);
 
 /// One conversation that the agent holds. It ends when `commands` is dropped.
@@ -43,9 +46,9 @@ pub struct Link {
 /// Has the agent hold the conversation of this id, or a new one.
 pub type Connect<'a> = Box<dyn FnMut(Option<String>) -> Link + 'a>;
 
-/// Runs until the user leaves, and gives the conversation that was in front. `place` is the workspace as it is to be shown.
-pub async fn run(first: Link, connect: Connect<'_>, place: &str) -> io::Result<Option<String>> {
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup(), SignalKind::quit()];
+/// Runs until the user leaves, and gives the conversation in front and those still at work. `place` is the workspace as it is to be shown.
+pub async fn run(first: Link, connect: Connect<'_>, place: &str) -> io::Result<Vec<String>> {
+    let kinds = [SignalKind::interrupt(), SignalKind::quit(), SignalKind::terminate(), SignalKind::hangup()];
     let mut signals = kinds.into_iter().map(signal).collect::<io::Result<Vec<_>>>()?;
     let (mut terminal, mut app) = (Terminal::take()?, App::new(first, connect, place));
     let (mut input, mut due) = (EventStream::new(), Some(Instant::now()));
@@ -59,11 +62,13 @@ pub async fn run(first: Link, connect: Connect<'_>, place: &str) -> io::Result<O
             biased;
             _ = signalled => break,
             typed = input.next() => {
-                let (Some(Ok(typed)), started) = (typed, Instant::now()) else { break };
-                app.input(typed);
-                while app.errand.is_none() && started.elapsed() < TURN && crossterm::event::poll(Duration::ZERO)? {
-                    app.input(crossterm::event::read()?);
+                let Some(Ok(typed)) = typed else { break };
+                let mut burst = vec![typed];
+                // A long one comes in parts.
+                while burst.len() < MOST_KEYS && crossterm::event::poll(if burst.len() > 50 { FRAME } else { Duration::ZERO })? {
+                    burst.push(crossterm::event::read()?);
                 }
+                app.burst(burst);
                 due = Some(Instant::now());
             }
             () = app.hear() => {
@@ -84,12 +89,15 @@ pub async fn run(first: Link, connect: Connect<'_>, place: &str) -> io::Result<O
                     Errand::Edit(draft) => app.edited(terminal.lend(|| terminal::edit(&draft))?),
                     _ => terminal.lend(terminal::suspend)?,
                 }
+                // A Ctrl+C meanwhile was for that program.
+                tokio::time::sleep(Duration::from_millis(2)).await;
+                signals[..2].iter_mut().for_each(|signal| _ = signal.recv().now_or_never());
                 (input, due) = (EventStream::new(), Some(Instant::now()));
             }
         }
     }
     terminal.leave(&mut app);
-    Ok(app.conversation())
+    Ok(app.conversations())
 }
 
 #[cfg(test)]

@@ -8,7 +8,8 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::words::inert;
 
-// Only the terminal's own sixteen colours are used, so they suit a light theme and a dark one.
+// Only the terminal's own sixteen colours are used, so they suit a light theme and a dark one. None is
+// combined with bold, which many terminals show in a brighter colour that a white ground swallows.
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = PLAIN.bold();
 pub const DIM: Style = PLAIN.dimmed();
@@ -94,22 +95,27 @@ impl Line {
         self.spans.iter().map(|(text, _)| width(text)).sum()
     }
 
-    fn part(&self, range: Range<usize>) -> Self {
-        let mut start = 0;
-        let spans = self.spans.iter().filter_map(|(text, style)| {
-            start += text.len();
-            let [from, to] = [range.start, range.end].map(|at| (at + text.len()).saturating_sub(start).min(text.len()));
-            Some((text.get(from..to).filter(|part| !part.is_empty())?.to_owned(), *style))
-        });
-        Self { spans: spans.collect(), ..Self::default() }
+    /// The bytes of `range`. `from` is a span at or before them and where that begins, and is moved on to them.
+    fn part(&self, range: Range<usize>, from: &mut (usize, usize)) -> Self {
+        let mut part = Self::default();
+        for (text, style) in self.spans.iter().skip(from.0) {
+            let [start, end] = [range.start, range.end].map(|at| at.saturating_sub(from.1).min(text.len()));
+            part.spans.extend(text.get(start..end).filter(|text| !text.is_empty()).map(|text| (text.into(), *style)));
+            if end < text.len() {
+                break;
+            }
+            *from = (from.0 + 1, from.1 + text.len());
+        }
+        part
     }
 
     pub fn wrap(&self, room: usize) -> Vec<Self> {
         let (text, hang) = (self.text(), Some(&self.hang).filter(|(hang, _)| width(hang) * 2 <= room));
         let indent = hang.map_or_else(Self::default, |(hang, style)| Self::of(hang, *style));
+        let from = &mut (0, 0);
         let row = |(at, row): (usize, Range<usize>)| {
             let end = row.start + text.get(row.clone()).unwrap_or_default().trim_end_matches(' ').len();
-            if at == 0 { self.part(0..end) } else { indent.clone().then(self.part(row.start..end)) }
+            if at == 0 { self.part(0..end, from) } else { indent.clone().then(self.part(row.start..end, from)) }
         };
         rows(&text, room, room - indent.width()).into_iter().enumerate().map(row).collect()
     }
@@ -124,7 +130,7 @@ impl Line {
             used += width(grapheme);
             used > room
         });
-        self.part(0..over.map_or(text.len(), |(at, _)| at)).with(if room > 0 { "…" } else { "" }, DIM)
+        self.part(0..over.map_or(text.len(), |(at, _)| at), &mut (0, 0)).with(if room > 0 { "…" } else { "" }, DIM)
     }
 }
 

@@ -28,8 +28,8 @@ pub fn render(text: &str) -> Vec<Block> {
     blocks
 }
 
-fn indented(code: Line) -> Block {
-    Block::Code(Line::led("  ", PLAIN).then(code))
+fn indented(margin: usize, code: Line) -> Block {
+    Block::Code(Line::led(&" ".repeat(margin + 2), PLAIN).then(code))
 }
 
 impl Markdown {
@@ -55,7 +55,9 @@ impl Markdown {
         let end =
             self.partial.split_at(self.partial.ceil_char_boundary(self.partial.len().saturating_sub(MOST_PENDING))).1;
         match (&self.fence, end.trim_start()) {
-            (Some(_), _) => vec![indented(Line::of(end, PLAIN))],
+            (Some((_, margin, _)), _) => {
+                vec![indented(if end.starts_with(' ') { 0 } else { *margin }, Line::of(end, PLAIN))]
+            }
             (_, start) if self.rows.len() > MOST_PENDING || (self.rows.is_empty() && start.starts_with('|')) => {
                 vec![Block::Wrapped(Line::of("…", DIM))]
             }
@@ -71,11 +73,22 @@ impl Markdown {
         let (fence, info) = text.split_at(text.len() - marks.map_or(text, |mark| text.trim_start_matches(mark)).len());
         match &mut self.fence {
             Some((open, ..)) if fence.starts_with(&**open) && info.trim().is_empty() => self.fence = None,
-            Some((_, margin, code)) => blocks.push(indented(code.line(line.split_at(indent.min(*margin)).1))),
-            None if text.starts_with('|') => self.rows.extend([text, "\n"]),
+            Some((_, margin, code)) => blocks.push(indented(*margin, code.line(line.split_at(indent.min(*margin)).1))),
+            None if text.starts_with('|') => {
+                // A bar inside code parts no cells.
+                let parts = text.split('`').enumerate().map(|(at, part)| {
+                    if at % 2 == 1 && text.matches('`').count().is_multiple_of(2) {
+                        part.replace(r"\|", "|").replace('|', r"\|")
+                    } else {
+                        part.into()
+                    }
+                });
+                self.rows += &(Vec::from_iter(parts).join("`") + "\n");
+            }
             None => {
                 blocks.extend(tabulate(&std::mem::take(&mut self.rows)));
                 if fence.len() >= 3 && !info.contains('`') {
+                    blocks.extend(matches!(blocks.last(), Some(Block::Code(_))).then(Block::blank));
                     self.fence = Some((
                         fence.into(),
                         indent,
@@ -105,7 +118,7 @@ impl Inline {
             Event::Text(text) | Event::Html(text) | Event::InlineHtml(text) => {
                 self.line.push(if &*text == "<br>" { " " } else { text.trim_end_matches('\n') }, style)
             }
-            Event::Code(code) => self.line.push(&code, style.fg_color(ACCENT.get_fg_color())),
+            Event::Code(code) => self.line.push(&code, ACCENT),
             Event::TaskListMarker(is_done) => self.line.push(if is_done { "[x] " } else { "[ ] " }, DIM),
             Event::Start(Tag::Strong | Tag::Heading { .. }) => self.styles.push(style.bold()),
             Event::Start(Tag::Emphasis) => self.styles.push(style.italic()),
@@ -127,13 +140,43 @@ impl Inline {
     }
 }
 
+/// As CommonMark has it, except that `__init__`, `a*b*c`, `C:\_x` and `\(x\)` keep their characters.
+fn parse(source: &str, options: Options) -> impl Iterator<Item = Event<'_>> {
+    let mut read = 0;
+    Parser::new_ext(source, options | Options::ENABLE_STRIKETHROUGH).into_offset_iter().map(move |(event, place)| {
+        let (before, inside, after) = (
+            source.split_at(place.start).0,
+            source.get(place.clone()).unwrap_or_default(),
+            source.split_at(place.end).1,
+        );
+        let is_name = inside.starts_with("__") && !inside.contains(' ');
+        let is_product = before.ends_with(|c: char| c.is_ascii_alphanumeric())
+            && after.starts_with(|c: char| c.is_ascii_alphanumeric());
+        match event {
+            Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_product => Event::Text("*".into()),
+            Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_name || is_product => {
+                Event::Text(inside.split_at(2).0.into())
+            }
+            Event::Text(text) => {
+                let is_escaped = std::mem::replace(&mut read, place.end) < place.start && before.ends_with('\\');
+                Event::Text(if is_escaped && !text.starts_with(['*', '|', '`']) {
+                    format!("\\{text}").into()
+                } else {
+                    text
+                })
+            }
+            event => event,
+        }
+    })
+}
+
 /// One line that is neither code nor a table's.
-fn prose(line: &str) -> Line {
+pub fn prose(line: &str) -> Line {
     let text = line.trim_start();
     let (mut inline, mut number) = (Inline::default(), None);
     let (mut lead, mut hang) =
         (line.split_at(line.len() - text.len()).0.to_owned(), " ".repeat(line.len() - text.len()));
-    for event in Parser::new_ext(text, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS) {
+    for event in parse(text, Options::ENABLE_TASKLISTS) {
         let mark = match event {
             Event::Start(Tag::BlockQuote(_)) => "│ ".into(),
             Event::Start(Tag::Item) => number.map_or("• ".into(), |number| format!("{number}. ")),
@@ -158,7 +201,7 @@ fn prose(line: &str) -> Line {
 
 fn tabulate(rows: &str) -> Vec<Block> {
     let (mut table, mut inline) = (Table::default(), Inline::default());
-    for event in Parser::new_ext(rows, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH) {
+    for event in parse(rows, Options::ENABLE_TABLES) {
         match event {
             Event::Start(Tag::Table(alignments)) => table.alignments = alignments,
             Event::Start(Tag::TableRow) => table.rows.push(Vec::new()),

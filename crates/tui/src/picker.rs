@@ -4,7 +4,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use prentice_core::protocol::Choice;
 use prentice_core::text::head;
 
-use crate::line::{ACCENT, DIM, Line, PLAIN, width};
+use crate::line::{ACCENT, BOLD, DIM, Line, PLAIN, width};
 use crate::markdown;
 
 const MOST_ROWS: usize = 8;
@@ -24,8 +24,10 @@ pub struct Picker {
 impl Picker {
     /// With `by_detail`, a choice's detail is searched too.
     pub fn new(choices: Vec<Choice>, by_detail: bool) -> Self {
-        let key = |choice: &Choice| {
-            if by_detail { format!("{} {}", choice.label, choice.detail) } else { choice.label.clone() }.to_lowercase()
+        // A command's arguments are no part of its name.
+        let key = |choice: &Choice| match by_detail {
+            true => format!("{} {}", choice.label, choice.detail).to_lowercase(),
+            false => if choice.command.is_empty() { &choice.label } else { choice.command.trim_end() }.to_lowercase(),
         };
         Self { keys: choices.iter().map(key).collect(), choices, ..Self::default() }
     }
@@ -41,7 +43,7 @@ impl Picker {
         {
             let name = key.trim_end_matches('/').rsplit('/').next().unwrap_or(key);
             let rank = match name.strip_prefix(&lower).or(key.strip_prefix(&lower)) {
-                Some(rest) if lower.is_empty() || rest.is_empty() || rest.starts_with(' ') => 0,
+                Some(rest) if lower.is_empty() || rest.is_empty() => 0,
                 Some(_) => 1,
                 None => 2,
             };
@@ -85,8 +87,8 @@ impl Picker {
         let details = shown.iter().map(|choice| width(&choice.detail) + 2).max().unwrap_or(0).min(room / 3);
         let column = (labels + 2).min(room - details);
         let mut lines = Vec::from_iter(shown.iter().zip(first..).map(|(choice, at)| {
-            let (mark, style) = if at == self.selected { ("❯ ", ACCENT.bold()) } else { ("  ", PLAIN) };
-            let line = Line::of(mark, style).with(head(&choice.label, 200), style).cut(column);
+            let (mark, style) = if at == self.selected { ("❯ ", BOLD) } else { ("  ", PLAIN) };
+            let line = Line::of(mark, ACCENT).with(head(&choice.label, 200), style).cut(column);
             let gap = " ".repeat(if choice.detail.is_empty() { 0 } else { column + 2 - line.width() });
             line.with(&gap, PLAIN).with(&choice.detail, DIM)
         }));

@@ -1,12 +1,21 @@
 //! Holding the terminal, and giving it back in good order whatever happens.
 
 use std::io::{self, Write};
+use std::sync::Mutex;
 use std::time::Instant;
 
 use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
+use prentice_core::lock;
 
 use crate::app::App;
 use crate::painter::{Frame, Painter};
+
+static PANIC: Mutex<String> = Mutex::new(String::new());
+
+/// What another thread said as it panicked, if one did.
+pub fn take_panic() -> String {
+    std::mem::take(&mut lock(&PANIC))
+}
 
 pub struct Terminal {
     painter: Painter,
@@ -41,6 +50,8 @@ impl Terminal {
             if std::thread::current().id() == own {
                 release();
                 report(panic);
+            } else {
+                *lock(&PANIC) = format!("Please report this: it {panic}");
             }
         }));
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());

@@ -97,7 +97,7 @@ impl Screen {
 
     /// Lets the reading time of a question pass.
     fn read(&mut self) {
-        self.app.chat().questions[0].0.opens = Some(std::time::Instant::now());
+        self.app.chat().questions[0].opens = Some(std::time::Instant::now());
         self.draw();
     }
 }
@@ -217,15 +217,49 @@ fn keys_from_before_a_grant_could_be_read_answer_nothing_and_are_kept() {
     screen.hear(Event::GrantRequest { id: 1, access: vec![Access::Network], reason: "pip install rich".into() });
     screen.type_in(" 1\ry\r");
     screen.read();
-    screen.type_in("\r\r↓↓");
+    screen.type_in("\t↓↓");
     insta::assert_snapshot!("grant", screen.shown());
     assert_eq!(screen.sent(), "");
-    screen.type_in("n\r");
-    assert_eq!((screen.sent(), screen.app.chat().editor.text()), ("Grant { id: 1, scope: Deny }".into(), "also do 1y"));
-    screen.hear(Event::Question { id: 2, question: "Which?".into(), choices: vec!["red".into(), "blue".into()] });
+    screen.type_in("\r");
+    assert_eq!(
+        (screen.sent(), screen.app.chat().editor.text()),
+        ("Grant { id: 1, scope: Conversation }".into(), "also do 1y")
+    );
+    for (before, after) in [("\x15retry count:", " 3\r"), ("", "use a mirror\r"), ("y", "\r\rn\r")] {
+        screen.type_in(before);
+        screen.hear(Event::GrantRequest { id: 1, access: vec![Access::Network], reason: String::new() });
+        screen.read();
+        screen.type_in(after);
+        assert!(screen.sent().ends_with("scope: Deny }"));
+    }
+    screen.hear(Event::Question { id: 2, question: "Which?".into(), choices: ["5", "1"].map(Into::into).into() });
     screen.read();
-    screen.type_in("2\r");
-    assert_eq!(screen.sent(), r#"Answer { id: 2, text: "blue" }"#);
+    screen.type_in("1\r");
+    assert_eq!(screen.sent(), r#"Answer { id: 2, text: "1" }"#);
+}
+
+#[test]
+fn the_chosen_row_of_a_grant_is_in_view_in_a_low_window() {
+    let mut screen = Screen::new(20, 5);
+    screen.hear(Event::GrantRequest { id: 1, access: vec![Access::Network], reason: "curl".into() });
+    screen.read();
+    for number in 1..=4 {
+        screen.type_in("↓");
+        assert!(screen.shown().contains(&format!("❯ {number}.")), "{}", screen.shown());
+    }
+}
+
+#[test]
+fn names_paths_and_code_keep_their_characters_whatever_cuts_in() {
+    let mut screen = Screen::new(90, 30);
+    let kept = r"__init__.py a*b*c C:\me\_x \(x_1 + x_2\) <div> 2 * 3 * 4";
+    screen.hear(Event::Text { text: format!("{kept}\n| a |\n| - |\n| `x|y` |\n```\n# one\n") });
+    screen.hear(Event::Notice { text: "meanwhile".into() });
+    screen.hear(Event::Text { text: "# **two**\n```\n".into() });
+    screen.hear(Event::Page { text: prentice_core::text::escaped("- [a](b) *c* `d` &amp;") });
+    [kept, "x|y", "# **two**", "- [a](b) *c* `d` &amp;"]
+        .iter()
+        .for_each(|text| assert!(screen.shown().contains(text), "{}", screen.shown()));
 }
 
 proptest! {

@@ -3,15 +3,16 @@
 use std::io::Write;
 
 use prentice_core::CancellationToken;
+use prentice_core::environment::Mode;
 use prentice_core::history::{History, Item};
-use prentice_core::journal::Entry;
+use prentice_core::journal::{Entry, Said};
 use prentice_core::model::Message;
 use prentice_core::protocol::{Choice, Event, Events, Report};
 use prentice_core::task::Task;
-use prentice_core::text::{count, escaped, fenced, one_line, short, some_of};
+use prentice_core::text::{count, escaped, fenced, one_line, some_of};
 use prentice_store::Conversation;
 
-use super::{Job, Session};
+use super::{Ask, Job, Session};
 use crate::models::Roster;
 use crate::{Error, Result, Which, cannot};
 
@@ -62,11 +63,22 @@ impl Session {
         Ok(())
     }
 
+    /// A narrowed sandbox holds for a new conversation too, and a copy gets all that was chosen for its original.
+    pub(super) fn open(&self, conversation: Option<&Conversation>, is_copy: bool) -> Result<()> {
+        let options = &self.state.borrow().options;
+        let mode = options.mode.filter(|mode| is_copy || (conversation.is_none() && *mode == Mode::ReadOnly));
+        let mode = mode.map(|mode| format!("/sandbox {}", serde_json::json!(mode).as_str().unwrap_or_default()));
+        let model = options.model.as_ref().filter(|_| is_copy).map(|model| format!("/model {model}"));
+        let title = conversation.map_or(Ok("A new conversation".into()), Conversation::title)?;
+        let (conversation, first) =
+            (conversation.map(|found| found.id.clone()), mode.into_iter().chain(model).collect());
+        self.out.send(Event::Open { conversation, title, first });
+        Ok(())
+    }
+
     pub(super) fn resume(&self, id: &str) -> Result<()> {
         if !id.is_empty() {
-            let conversation = Some(self.agent.conversation(&self.store, Which::Id(id.into()))?.id);
-            self.out.send(Event::Open { conversation });
-            return Ok(());
+            return self.open(Some(&self.agent.conversation(&self.store, Which::Id(id.into()))?), false);
         }
         let choices = self.agent.conversations(false, 2000)?.into_iter().map(|found| Choice {
             conversation: Some(found.id.clone()),
@@ -90,17 +102,29 @@ impl Session {
                 .and_then(|()| std::fs::hard_link(&file, folder.join(name)))
                 .map_err(cannot("link", &file))?;
         }
-        self.out.send(Event::Open { conversation: Some(copy.id) });
-        Ok(())
+        self.open(Some(&copy), true)
     }
 
     pub(super) fn retry(&self) -> Result<Job> {
-        let conversation = self.begun()?;
+        let asked = self.state.borrow().last.clone();
+        let conversation = match (self.begun(), asked.clone()) {
+            (Err(_), Some(asked)) => return Ok(Job::Task(asked)),
+            (begun, _) => begun?,
+        };
         let (_claim, mut history) = (self.agent.places.claim(&conversation.id)?, self.history(&conversation)?);
         let last = history.items.iter().enumerate().rev().find_map(|(at, item)| {
             Some((at, item.said().filter(|said| !said.steers && said.is_good.is_none())?.clone()))
         });
-        let (items, said) = last.ok_or_else(|| Error::Usage("There is no message to ask again.".into()))?;
+        let is_recorded = |said: &Said| {
+            asked.as_ref().is_none_or(|ask| {
+                self.mask(&ask.text) == said.text
+                    || ask.skill.as_ref().is_some_and(|(name, _)| said.text.contains(name))
+            })
+        };
+        // A task that never began has nothing to take back.
+        let Some((items, said)) = last.filter(|(_, said)| is_recorded(said)) else {
+            return asked.map(Job::Task).ok_or_else(|| Error::Usage("There is no message to ask again.".into()));
+        };
         let changes = Vec::from_iter(
             history.items[items..]
                 .iter()
@@ -120,10 +144,17 @@ impl Session {
         let whole = |body: prentice_core::tool::Captured| {
             body.spill.and_then(|spill| std::fs::read_to_string(spill.path).ok()).unwrap_or(body.text)
         };
-        Ok(self.task(said.text, said.attachment.map(whole)))
+        Ok(Job::Task(asked.unwrap_or_else(|| Ask {
+            text: said.text,
+            attachment: said.attachment.map(whole),
+            skill: None,
+        })))
     }
 
     pub(super) fn undo(&self, redo: bool) -> Result<()> {
+        self.begun().map_err(|_| {
+            Error::Usage("This conversation has changed nothing. `prentice undo` undoes the last task of any.".into())
+        })?;
         let Some(undone) = self.agent.undo(redo)? else {
             return Err(Error::Usage(
                 if redo { "There is no undo to reverse." } else { "No task has changed files here." }.into(),
@@ -160,10 +191,10 @@ impl Session {
                 Err(Error::Failed("The model needs its tools for that, so ask it as a message.".into()))
             }
             None => {
+                let answer = history.secrets.mask_known(reply.text.trim());
                 self.page(format!(
-                    "> btw: {}\n\n{}",
-                    escaped(&question),
-                    history.secrets.mask_known(reply.text.trim())
+                    "*On the side*\n{}",
+                    String::from_iter(answer.lines().map(|line| format!("> {line}\n")))
                 ));
                 Ok(())
             }
@@ -193,7 +224,11 @@ impl Session {
         let report = task.compress(&mut history).await;
         self.state.borrow_mut().context = size(&history);
         report.reason.is_none().then(|| {
-            self.page(format!("The prompt had about {} tokens, and now has {}.", short(before), short(size(&history))))
+            self.page(format!(
+                "Folded into a summary. The prompt had about {} tokens, and now has {}.",
+                before,
+                size(&history)
+            ))
         });
         Ok(report)
     }

@@ -48,14 +48,32 @@ fn of_skill(skill: &Skill) -> String {
     )
 }
 
-/// The evidence for each record and skill that `text` names, and the command that takes back its last change.
+/// The evidence for each record and skill that `text` tells of, and the command that takes back its last change.
+/// What stands in quotes is a record's own words, and names nothing.
 fn named_in(memory: &Memory, text: &str) -> Vec<(String, String)> {
-    let ids = text.split('(').filter_map(|rest| rest.split_once(", ").map(|(id, _)| id).filter(|id| id.len() == 9));
-    let records = ids.filter(|id| memory.log(Some(id), 1).is_ok());
-    let records =
-        records.map(|id| (memory.get(id).as_ref().map(of_record).unwrap_or_default(), format!("/memory revert {id}")));
-    let skills = text.split("the skill ").skip(1).filter_map(|rest| memory.skills().get(split(rest).0).ok());
-    records.chain(skills.map(|(skill, _)| (of_skill(&skill), format!("/skills revert {}", skill.name)))).collect()
+    let unquoted = Vec::from_iter(
+        text.split('“')
+            .enumerate()
+            .filter_map(|(at, part)| if at == 0 { Some(part) } else { Some(part.rsplit_once('”')?.1) }),
+    );
+    let record = |part: &&str| {
+        let id = part.strip_prefix(" (")?.split(", ").next()?;
+        let change = memory.log(Some(id), 1).ok()?.pop()?.change;
+        Some((memory.get(id).as_ref().map(of_record).unwrap_or_default(), format!("/memory revert {change}")))
+    };
+    let skill = |rest: &str| {
+        let skill = memory
+            .skills()
+            .get(split(rest).0)
+            .ok()
+            .filter(|(skill, _)| rest.starts_with(&format!("{} (", skill.name)))?
+            .0;
+        Some((of_skill(&skill), format!("/skills revert {}", skill.name)))
+    };
+    let skills = unquoted
+        .iter()
+        .flat_map(|part| part.split("the skill ").skip(1).filter(move |_| !part.contains("confirmed the skill")));
+    unquoted.iter().filter_map(record).chain(skills.filter_map(skill)).collect()
 }
 
 impl Session {

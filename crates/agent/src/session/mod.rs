@@ -16,6 +16,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use prentice_core::CancellationToken;
 use prentice_core::protocol::{Command, Event, Events, Outcome, Report, Status};
+use prentice_core::text::fenced;
 use prentice_store::{Conversation, Store};
 use tokio::sync::mpsc;
 
@@ -40,11 +41,21 @@ struct State {
     /// The tokens of the newest request and its reply.
     context: u64,
     is_busy: bool,
+    awaits_lessons: bool,
+    /// The newest task, for `/retry`.
+    last: Option<Ask>,
+}
+
+#[derive(Clone, Default)]
+struct Ask {
+    text: String,
+    attachment: Option<String>,
+    skill: Option<(String, Vec<String>)>,
 }
 
 /// What holds the conversation, so that only one runs at a time.
 enum Job {
-    Task(Box<Options>),
+    Task(Ask),
     Compress,
 }
 
@@ -64,7 +75,14 @@ impl Agent {
             Which::New => None,
             which => Some(self.conversation(&store, which)?),
         };
-        let state = RefCell::new(State { conversation, options, context: 0, is_busy: false });
+        let state = RefCell::new(State {
+            conversation,
+            options,
+            context: 0,
+            is_busy: false,
+            awaits_lessons: false,
+            last: None,
+        });
         let session = &Session { agent: Self { events, ..self.clone() }, store, out: self.events.clone(), state };
         session.greet()?;
         let (mut running, mut queue, mut is_open) = (None::<Running<'_>>, VecDeque::new(), true);
@@ -78,17 +96,27 @@ impl Agent {
                     Err(error) => session.out.notice(session.mask(&error.to_string())),
                 },
                 command = commands.recv(), if is_open => match (command, &running) {
-                    (Some(Command::Say { text, .. }), _) if slash::is_command(&text) => asides.push(session.obey(text).boxed_local()),
-                    (Some(Command::Say { text, attachment: None }), Some(task)) if !task.cancel.is_cancelled() => {
-                        session.out.send(Event::Said { text: session.mask(&text), steers: true });
+                    (Some(Command::Say { text, attachment }), _) if slash::is_command(&text) => match attachment {
+                        None => asides.push(session.obey(text).boxed_local()),
+                        Some(_) => session.out.notice("A command cannot take so long a paste. Send it in a message."),
+                    },
+                    (Some(Command::Say { text, attachment: None }), Some(task)) if !task.cancel.is_cancelled() && !text.starts_with('!') => {
                         let _ = task.steer.send(text);
                     }
-                    (Some(Command::Say { text, attachment }), task) => {
-                        task.iter().filter(|_| attachment.is_some()).for_each(|_| session.out.notice("That has a long paste, so it waits for this task to end."));
-                        queue.push_back(session.task(text, attachment));
+                    (Some(Command::Say { text, attachment }), _) => queue.push_back(Job::Task(Ask { text, attachment, skill: None })),
+                    (Some(Command::Answer { id, text }), Some(task)) => {
+                        session.out.send(Event::Said { text: session.mask(&text), steers: false });
+                        task.desk.take(Command::Answer { id, text }, &task.steer, &task.cancel);
                     }
                     (Some(Command::ListFiles), _) => asides.push(session.list_files().boxed_local()),
-                    (Some(command), Some(task)) => task.desk.take(command, &task.steer, &task.cancel),
+                    (Some(command), Some(task)) => {
+                        // An interruption holds for what was waiting too.
+                        for job in queue.drain(..if matches!(command, Command::Cancel) { queue.len() } else { 0 }) {
+                            let Job::Task(Ask { text, .. }) = job else { continue };
+                            session.out.send(Event::Unread { text });
+                        }
+                        task.desk.take(command, &task.steer, &task.cancel);
+                    }
                     (Some(_), None) => {}
                     (None, task) => {
                         is_open = false;
@@ -124,11 +152,6 @@ impl Session {
         secrets.unwrap_or_default().mask(text)
     }
 
-    fn task(&self, text: String, attachment: Option<String>) -> Job {
-        let attachment = attachment.map(|text| Box::new(std::io::Cursor::new(text)) as _);
-        Job::Task(Box::new(Options { text: Some(text), attachment, ..Options::default() }))
-    }
-
     fn start(&self, job: Job) -> Running<'_> {
         let (desk, cancel) = (Arc::new(Desk::new(self.agent.events.clone(), true)), CancellationToken::new());
         let ((steer, mut steering), shared) = (mpsc::unbounded_channel(), (desk.clone(), cancel.clone()));
@@ -137,26 +160,38 @@ impl Session {
             self.out.send(Event::Waiting);
             let ended = match job {
                 Job::Compress => self.compress(&shared.1).await,
-                Job::Task(task) => {
-                    task.text
-                        .iter()
-                        .for_each(|text| self.out.send(Event::Said { text: self.mask(text), steers: false }));
-                    let conversation = self.conversation().map_or(Which::New, |found| Which::Id(found.id));
-                    let Options { text, skill, attachment, .. } = *task;
-                    let options = Options {
-                        text,
-                        skill,
-                        attachment,
-                        conversation,
-                        diffs: true,
-                        ..self.state.borrow().options.shared()
-                    };
-                    self.agent.work(options, &shared.0, &mut steering, &shared.1).await
-                }
+                Job::Task(ask) => self.perform(ask, &shared.0, &mut steering, &shared.1).await,
             };
             (ended, std::iter::from_fn(|| steering.try_recv().ok()).collect())
         };
         Running { work: work.boxed_local(), desk, steer, cancel }
+    }
+
+    /// Words that begin with `!` are a command to run, whose output is then in the conversation.
+    async fn perform(
+        &self,
+        ask: Ask,
+        desk: &Arc<Desk>,
+        steering: &mut mpsc::UnboundedReceiver<String>,
+        cancel: &CancellationToken,
+    ) -> Result<Report> {
+        self.out.send(Event::Said { text: self.mask(&ask.text), steers: false });
+        let Ask { text, attachment, skill } = self.state.borrow_mut().last.insert(ask).clone();
+        let script = text.strip_prefix('!').map(String::from).filter(|script| !script.trim().is_empty());
+        let options = Options {
+            text: Some(text),
+            attachment: attachment.map(|text| Box::new(std::io::Cursor::new(text)) as _),
+            skill,
+            script: script.clone(),
+            conversation: self.conversation().map_or(Which::New, |found| Which::Id(found.id)),
+            is_watched: true,
+            ..self.state.borrow().options.shared()
+        };
+        let report = self.agent.work(options, desk, steering, cancel).await?;
+        if script.is_some() && !report.answer.trim().is_empty() {
+            self.agent.events.send(Event::Page { text: fenced("", &report.answer) });
+        }
+        Ok(report)
     }
 
     /// Words that the model never read are the next task, or go back to the user if this one did not end well.
@@ -171,7 +206,7 @@ impl Session {
         self.tell_status();
         match unread {
             text if text.is_empty() => None,
-            text if is_done => Some(self.task(text, None)),
+            text if is_done => Some(Job::Task(Ask { text, ..Ask::default() })),
             text => {
                 self.out.send(Event::Unread { text });
                 None
@@ -250,11 +285,19 @@ impl Session {
 
     /// Tells what the learner has to say as soon as it does. This ends with the learner, so that idling costs nothing.
     async fn await_lessons(&self) -> Result<Option<Job>> {
-        let mut misses = 0;
-        while self.store.queued(0)?.is_some() && misses < 10 {
-            tokio::time::sleep(Duration::from_millis(200)).await;
-            misses = if self.agent.lock_file("learning")?.try_lock().is_ok() { misses + 1 } else { 0 };
+        if std::mem::replace(&mut self.state.borrow_mut().awaits_lessons, true) {
+            return Ok(None);
         }
+        let mut misses = 0;
+        while self.store.queued(0).is_ok_and(|queued| queued.is_some()) && misses < 10 {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+            misses = if self.agent.lock_file("learning").is_ok_and(|file| file.try_lock().is_err()) {
+                0
+            } else {
+                misses + 1
+            };
+        }
+        self.state.borrow_mut().awaits_lessons = false;
         self.store.take_news()?.into_iter().for_each(|text| self.agent.events.memory(text));
         self.tell_status();
         self.offer_commands().map(|()| None).or(Ok(None))

@@ -5,11 +5,12 @@ use prentice_core::protocol::{Choice, Event};
 use prentice_core::text::{escaped, money, one_line, short};
 use prentice_store::search::Kind;
 
-use super::{Job, Session};
-use crate::{Error, Options, Result, Which};
+use super::{Ask, Job, Session};
+use crate::{Error, Result, Which};
 
-/// Each with its arguments, of which those in `<>` are needed, and what it does.
-const COMMANDS: [(&str, &str, &str); 21] = [
+/// Each with its arguments, of which those in `<>` are needed, and what it does. The last are
+/// other programs' words for the same.
+const COMMANDS: [(&str, &str, &str); 23] = [
     ("help", "", "List the commands"),
     ("new", "", "Start another conversation; this one goes on"),
     ("resume", "[id]", "Go to another conversation"),
@@ -19,7 +20,7 @@ const COMMANDS: [(&str, &str, &str); 21] = [
     ("redo", "", "Reverse the last undo"),
     ("btw", "<question>", "Ask on the side, and leave the task alone"),
     ("model", "[provider/model]", "Change the model"),
-    ("sandbox", "[mode]", "Change what commands may do"),
+    ("sandbox", "[mode|allow|revoke …]", "Change what commands may do"),
     ("compress", "", "Fold the conversation into a summary"),
     ("usage", "", "What this conversation has cost, and what its prompt holds"),
     ("insights", "[days]", "What everything has cost"),
@@ -31,6 +32,8 @@ const COMMANDS: [(&str, &str, &str); 21] = [
     ("bad", "[words]", "Rate it as bad"),
     ("quit", "", "Leave"),
     ("exit", "", ""),
+    ("clear", "", ""),
+    ("status", "", ""),
 ];
 /// These write to the conversation or its files.
 const AFTER_THE_TASK: [&str; 7] = ["branch", "retry", "undo", "redo", "compress", "good", "bad"];
@@ -86,15 +89,23 @@ impl Session {
     pub(super) async fn obey(&self, text: String) -> Result<Option<Job>> {
         let (name, rest) = split(text.trim_start_matches('/'));
         let name = &*name.to_lowercase();
-        let needs = COMMANDS.iter().find(|(own, arguments, _)| *own == name && arguments.starts_with('<'));
-        if let Some((_, arguments, _)) = needs.filter(|_| rest.is_empty()) {
-            return Err(Error::Usage(format!("Write it as /{name} {arguments}.")));
+        let own = COMMANDS.iter().find(|(own, ..)| *own == name);
+        if own.is_some() && !["new", "clear", "resume", "quit", "exit"].contains(&name) {
+            self.out.send(Event::Said { text: self.mask(&text), steers: false });
+        }
+        let lacks_object = ["allow", "revoke", "add", "show", "revert", "forget", "remove"].contains(&rest)
+            && ["sandbox", "memory", "skills"].contains(&name);
+        let misfits = |arguments: &str| {
+            if rest.is_empty() { arguments.starts_with('<') } else { arguments.is_empty() || lacks_object }
+        };
+        if let Some((_, arguments, _)) = own.filter(|(_, arguments, _)| misfits(arguments)) {
+            return Err(Error::Usage(format!("Write it as: /{name} {arguments}")));
         } else if AFTER_THE_TASK.contains(&name) && self.state.borrow().is_busy {
             return Err(Error::Usage(format!("/{name} needs the task to have ended. Wait for it, or interrupt it.")));
         }
         match name {
             "help" | "" => self.help(),
-            "new" => self.out.send(Event::Open { conversation: None }),
+            "new" | "clear" => self.open(None, false)?,
             "resume" => self.resume(rest)?,
             "branch" => self.branch()?,
             "retry" => return self.retry().map(Some),
@@ -103,7 +114,7 @@ impl Session {
             "model" => self.choose_model(rest).await?,
             "sandbox" => self.sandbox(rest)?,
             "compress" => return self.begun().map(|_| Some(Job::Compress)),
-            "usage" => self.usage()?,
+            "usage" | "status" => self.usage()?,
             "insights" => self.insights(rest)?,
             "memory" => self.memory(rest).await?,
             "skills" => self.skills(rest)?,
@@ -127,7 +138,7 @@ impl Session {
         let rows = String::from_iter(
             rows.map(|(name, arguments, does)| format!("| `/{name}` {} | {does} |\n", escaped(arguments))),
         );
-        self.page(format!("| Command | Does |\n| - | - |\n{rows}| `/SKILL` \\[arguments\\] | Run a skill |"));
+        self.page(format!("| Command | Does |\n| - | - |\n{rows}| `/SKILL` ARGS | Run a skill |\n| `!COMMAND` | Run a command yourself, in the sandbox |"));
     }
 
     /// A script takes the rest as its arguments. For a procedure, the rest says what to use it on.
@@ -143,8 +154,11 @@ impl Session {
             }
             None => Vec::from_iter((!rest.is_empty()).then(|| rest.into())),
         };
-        let text = Some(format!("/{name} {rest}").trim_end().into());
-        Ok(Job::Task(Box::new(Options { text, skill: Some((skill.name, args)), ..Options::default() })))
+        Ok(Job::Task(Ask {
+            text: format!("/{name} {rest}").trim_end().into(),
+            attachment: None,
+            skill: Some((skill.name, args)),
+        }))
     }
 
     async fn choose_model(&self, name: &str) -> Result<()> {
@@ -200,7 +214,11 @@ impl Session {
         let access = |text: &str| text.parse::<Access>().map_err(Error::Usage);
         match split(rest) {
             ("", _) => {
-                let modes = modes.iter().map(|(mode, means)| Choice::new(mode, means, format!("/sandbox {mode}")));
+                let current =
+                    serde_json::json!(self.state.borrow().options.mode.unwrap_or(self.agent.settings()?.sandbox.mode));
+                let (used, others): (Vec<_>, Vec<_>) = modes.into_iter().partition(|(mode, _)| current == *mode);
+                let modes = used.into_iter().map(|(mode, _)| (mode, "in use")).chain(others);
+                let modes = modes.map(|(mode, means)| Choice::new(mode, means, format!("/sandbox {mode}")));
                 let grants = self.agent.grants()?.into_iter();
                 let grants = grants.map(|access| {
                     Choice::new(
@@ -229,7 +247,8 @@ impl Session {
                 };
                 self.state.borrow_mut().options.mode =
                     Some(serde_json::from_value::<Mode>(word.into()).map_err(unknown)?);
-                self.page(format!("From the next task on, the sandbox is **{word}** in this conversation."));
+                let means = modes.iter().find(|(mode, _)| *mode == word).map_or("", |(_, means)| means);
+                self.page(format!("This conversation's next tasks are **{word}**, until you leave. {means}."));
                 self.tell_status();
             }
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use prentice_core::environment::{Access, Mode, Script};
 use prentice_core::lock;
+use prentice_core::protocol::Event;
 use prentice_core::text::{count, one_line};
 use prentice_core::tool::{Output, ToolError};
 use prentice_shell::variables::Variables;
@@ -17,6 +18,9 @@ use super::tracking::TOO_LARGE;
 const FIRST_LOOK: Duration = Duration::from_millis(300);
 /// How long a script's stragglers, such as `> >(tee log)`, get before they count as background work.
 const STRAGGLERS: Duration = Duration::from_millis(40);
+
+/// How often the output of a running command is shown.
+const GLIMPSES: Duration = Duration::from_millis(200);
 
 /// Each is started when first needed.
 #[derive(Default)]
@@ -128,7 +132,18 @@ impl Workspace {
 
     async fn follow(&self, script: &Script, mut process: Process, is_too_large: bool) -> Result<Output, ToolError> {
         let started = Instant::now();
-        let ended = process.wait(if script.background { FIRST_LOOK } else { script.timeout }).await.map_err(failed)?;
+        let (patience, mut shown) = (if script.background { FIRST_LOOK } else { script.timeout }, String::new());
+        let ended = loop {
+            let left = patience.saturating_sub(started.elapsed());
+            let slice = if self.is_watched { left.min(GLIMPSES) } else { left };
+            match process.wait(slice).await.map_err(failed)? {
+                None if slice < left => {}
+                ended => break ended,
+            }
+            if std::mem::replace(&mut shown, process.glimpse()) != shown {
+                self.events.send(Event::Printed { text: shown.clone() });
+            }
+        };
         if ended.is_none() && !script.background {
             process.stop().await;
             let footer = format!("killed after {} s; raise timeout, or set background", script.timeout.as_secs_f32());

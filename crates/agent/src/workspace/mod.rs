@@ -30,7 +30,7 @@ pub struct Workspace {
     shells: Mutex<commands::Shells>,
     background: tokio::sync::Mutex<Vec<commands::Background>>,
     tracking: tracking::Tracking,
-    pub sends_diffs: bool,
+    pub is_watched: bool,
 }
 
 impl Workspace {
@@ -56,7 +56,7 @@ impl Workspace {
             shells,
             background,
             tracking,
-            sends_diffs: false,
+            is_watched: false,
         })
     }
 

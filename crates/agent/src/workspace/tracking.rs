@@ -150,7 +150,7 @@ impl Workspace {
             changes.extend(self.review(held, output).await?);
         }
         output.changes = describe(&changes);
-        if self.sends_diffs {
+        if self.is_watched {
             self.send_diffs(&changes);
         }
         if let Some(has_caches) = has_caches.filter(|_| tell_none && changes.is_empty() && output.blocked.is_none()) {
