@@ -7,6 +7,7 @@ mod support;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 use support::everyday::peers;
 use support::terminal::Terminal;
@@ -96,6 +97,12 @@ fn main() {
         return;
     }
     trial("Codex", &world, &|| world.codex(), "›", "responses");
+    // Codex leaves a server behind, which it runs from a copy in its home.
+    for process in std::fs::read_dir("/proc").unwrap().flatten() {
+        let is_ours = process.path().join("exe").read_link().is_ok_and(|program| program.starts_with(&world.home));
+        let id = process.file_name().to_str().and_then(|id| Pid::from_raw(id.parse().ok()?)).filter(|_| is_ours);
+        id.into_iter().for_each(|id| _ = kill_process(id, Signal::KILL));
+    }
     let settings = json!({
         "model": { "provider": "custom", "default": "solver", "base_url": format!("{}/v1", world.server.url), "api_key": "none", "context_length": 128_000 },
         "security": { "tirith_enabled": false, "allow_lazy_installs": false },

@@ -205,7 +205,10 @@ fn a_running_command_shows_its_last_lines_which_stay_when_it_is_interrupted() {
     terminal.until("Interrupted");
     terminal.send("\x0f");
     terminal.until("105");
-    assert!(world.server.posts().is_empty());
+    world.server.script([]);
+    terminal.send("\x0f");
+    terminal.ask("what now?", "done");
+    assert!(world.server.posts()[0].has(r"108\n109") && !world.server.posts()[0].has("hunter2x"));
 }
 
 #[test]

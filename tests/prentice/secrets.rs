@@ -60,7 +60,7 @@ fn a_command_gets_a_secret_only_by_grant_and_the_model_only_its_name() {
     let script = r#"echo "<$MINE>" | tee out; printf %s "x$MINE" | base64"#;
     let asking = || call("code_run", json!({ "script": script, "access": "secret:MINE" }));
     assert_has!(world.bash(script), "<>", "access secret:MINE asks for it");
-    assert_has!(world.server.posts()[0].last(), "Secrets", ": MINE.");
+    assert_has!(world.server.posts()[0].last(), "secrets: MINE.");
     assert_has!(world.task(&[], [asking()]).reason(), "--allow secret:MINE");
     let mut live = world.start(&[], [asking(), bash("env")]);
     let request = live.until("grant_request");

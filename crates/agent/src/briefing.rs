@@ -78,7 +78,9 @@ pub fn situation(root: &Path, mode: Mode, granted: &[Access], secrets: &[String]
     let granted = if granted.is_empty() { String::new() } else { format!(" Granted: {}.", granted.join(", ")) };
     let secrets = match secrets {
         [] => String::new(),
-        names => format!(" Secrets, each $NAME in a command that is given access secret:NAME: {}.", some_of(names, 30)),
+        names => {
+            format!(" A command that passes access secret:NAME gets $NAME, for these secrets: {}.", some_of(names, 30))
+        }
     };
     format!(
         "[{}. {}, in {}.{mode}{granted}{secrets}]",

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Call, Image, Reply};
 use crate::protocol::Outcome;
-use crate::secrets::{ADVICE, Secrets, placeholders};
+use crate::secrets::{Secrets, advice};
 use crate::text::paragraphs;
 use crate::tool::{Captured, Output};
 
@@ -141,14 +141,11 @@ impl Entry {
             | Self::Rewound { .. }
             | Self::End { .. } => {}
         }
-        let has_placeholder = |text: &str| placeholders(text).next().is_some();
         match self {
-            Self::User(said) if has_placeholder(&said.text) || has_placeholder(&said.context) => {
-                said.context += &format!("\n[{ADVICE}]");
+            Self::User(said) => {
+                said.context.extend(advice(&said.text).or(advice(&said.context)).map(|advice| format!("\n[{advice}]")));
             }
-            Self::Output { output, .. } if has_placeholder(&output.body.text) => {
-                output.footer.push(ADVICE.into());
-            }
+            Self::Output { output, .. } => output.footer.extend(advice(&output.body.text)),
             _ => {}
         }
     }

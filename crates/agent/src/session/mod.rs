@@ -15,8 +15,9 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use prentice_core::CancellationToken;
+use prentice_core::journal::{Entry, Journal};
 use prentice_core::protocol::{Command, Event, Events, Outcome, Report, Status};
-use prentice_core::text::fenced;
+use prentice_core::text::{fenced, quoted};
 use prentice_store::{Conversation, Store};
 use tokio::sync::mpsc;
 
@@ -42,6 +43,8 @@ struct State {
     context: u64,
     is_busy: bool,
     awaits_lessons: bool,
+    /// The end of the running command's output.
+    printed: String,
     /// The newest task, for `/retry`.
     last: Option<Ask>,
 }
@@ -81,6 +84,7 @@ impl Agent {
             context: 0,
             is_busy: false,
             awaits_lessons: false,
+            printed: String::new(),
             last: None,
         });
         let session = &Session { agent: Self { events, ..self.clone() }, store, out: self.events.clone(), state };
@@ -201,6 +205,11 @@ impl Session {
         state.is_busy = false;
         // The conversation has it now, and asking for it again would end each rest.
         state.options.model.take_if(|_| report.usage.input > 0);
+        let printed = std::mem::take(&mut state.printed);
+        if let Some(conversation) = state.conversation.as_ref().filter(|_| !printed.is_empty()) {
+            let text = format!("The interrupted command's output ended so, as data: {}", quoted(&printed));
+            conversation.append(&Entry::Guidance { text }).unwrap_or_else(|error| self.out.notice(error.0));
+        }
         drop(state);
         self.out.send(Event::Result(report));
         self.tell_status();
@@ -216,15 +225,18 @@ impl Session {
 
     fn relay(&self, event: Event) {
         match &event {
+            Event::Printed { text } => self.state.borrow_mut().printed.clone_from(text),
+            Event::Output { .. } => self.state.borrow_mut().printed.clear(),
             Event::Started { conversation, .. } => {
                 self.state.borrow_mut().conversation = self.store.find(conversation).ok().flatten()
             }
             Event::Spent { usage, .. } => self.state.borrow_mut().context = usage.total(),
             Event::Memory { text, .. } => return self.out.send(self.explain(text)),
-            _ => return self.out.send(event),
+            _ => {}
         }
+        let changes_status = matches!(event, Event::Started { .. } | Event::Spent { .. });
         self.out.send(event);
-        self.tell_status();
+        changes_status.then(|| self.tell_status());
     }
 
     fn model(&self) -> Result<String> {

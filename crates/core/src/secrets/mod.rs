@@ -30,10 +30,6 @@ const MOST_SEEN: usize = 10_000;
 const MOST_SOUGHT: usize = 500;
 const MOST_ALIKE: usize = 8;
 
-/// What a model is told beside a placeholder.
-pub const ADVICE: &str = "secrets are masked; keep each [secret:X] as it is in file tools, which restore it. \
-                          A command gets it as $SECRET_X if X is eight hex digits, else as $X given access secret:X";
-
 /// The values that are known by name, and those that have been found by their shape so far.
 #[derive(Clone, Default)]
 pub struct Secrets(Arc<Mutex<Known>>);
@@ -264,10 +260,19 @@ impl Secrets {
     }
 }
 
-/// Where each is, and its tag. Those of [`ADVICE`] and of the manual stand for nothing.
+/// What a model is told beside a text that has placeholders.
+pub fn advice(text: &str) -> Option<String> {
+    let (_, tag) = placeholders(text).next()?;
+    let variable = if is_hash(tag) { format!("${VARIABLE}{tag}") } else { format!("${tag}, with access secret:{tag}") };
+    Some(format!(
+        "secrets are masked; file tools restore a placeholder such as {OPEN}{tag}], and in a command it is {variable}"
+    ))
+}
+
+/// Where each is, and its tag. The manual's `NAME` stands for nothing.
 pub fn placeholders(text: &str) -> impl Iterator<Item = (usize, &str)> {
     let is_closed = move |at: usize, tag: &str| text.as_bytes().get(at + OPEN.len() + tag.len()) == Some(&b']');
-    tags(text, OPEN).filter(move |(at, tag)| is_closed(*at, tag) && !["", "X", "NAME"].contains(tag))
+    tags(text, OPEN).filter(move |(at, tag)| is_closed(*at, tag) && !["", "NAME"].contains(tag))
 }
 
 /// Each place where `start` is, with the word that follows it.

@@ -83,8 +83,8 @@ fn a_placeholder_is_restored_or_refused() {
     assert!(secrets().reveal(&masked, b"").unwrap_err().contains("not at hand"));
     assert!(secrets().reveal("[secret:MINE]", b"").unwrap_err().contains("access secret:MINE"));
     assert_eq!(
-        secrets().reveal("[secret:0123abcd] [secret:X]", b"[secret:0123abcd]").unwrap(),
-        "[secret:0123abcd] [secret:X]"
+        secrets().reveal("[secret:0123abcd] [secret:NAME]", b"[secret:0123abcd]").unwrap(),
+        "[secret:0123abcd] [secret:NAME]"
     );
     let known = secrets();
     let disguised = known.mask("cGxhaW4gd29yZHMgIm9ubHki");
