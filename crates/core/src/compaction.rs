@@ -21,7 +21,7 @@ pub fn output_limit(context: usize, window: usize) -> usize {
 }
 
 impl Run<'_> {
-    fn budget(&self) -> usize {
+    pub(crate) fn budget(&self) -> usize {
         self.task.budget.context.min(room(self.window))
     }
 

@@ -65,6 +65,8 @@ pub enum Event {
     Spent {
         model: String,
         usage: Usage,
+        /// The tokens that requests to it are kept under.
+        budget: usize,
     },
     /// Slow work other than a step, such as a download. `total` is 0 when unknown.
     Progress {

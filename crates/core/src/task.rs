@@ -257,7 +257,7 @@ impl Run<'_> {
     /// Counts a model call, and says if it was cut off.
     pub(crate) fn account(&mut self, reply: &Reply) -> Option<Cut> {
         self.report.usage += reply.usage;
-        self.task.events.send(Event::Spent { model: reply.model.clone(), usage: reply.usage });
+        self.task.events.send(Event::Spent { model: reply.model.clone(), usage: reply.usage, budget: self.budget() });
         reply.flaw()
     }
 

@@ -200,6 +200,8 @@ impl Chat {
                 self.queued
                     .pop_front_if(|_| !text.starts_with('/') && !self.steps.iter().any(|step| step.name == "ask_user"));
                 self.said(&text, if steers { "↳ " } else { "› " });
+                // The agent lists its commands, and the keys are this front end's own.
+                text.eq_ignore_ascii_case("/help").then(|| self.page(include_str!("keys.md")));
             }
             Event::Unread { text } => {
                 let draft = paragraphs([&*text, self.editor.text()]);

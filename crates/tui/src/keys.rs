@@ -222,7 +222,6 @@ impl App<'_> {
             (!was_selected).then(|| self.send_draft());
             return self.chat().send(answer);
         }
-        (first == "/help").then(|| chat.page(include_str!("keys.md")));
         self.send_draft();
     }
 

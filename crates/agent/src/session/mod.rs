@@ -41,6 +41,8 @@ struct State {
     options: Options,
     /// The tokens of the newest request and its reply.
     context: u64,
+    /// Known once a model has answered, since its window may be smaller than the settings allow.
+    budget: Option<usize>,
     is_busy: bool,
     awaits_lessons: bool,
     /// The end of the running command's output.
@@ -82,6 +84,7 @@ impl Agent {
             conversation,
             options,
             context: 0,
+            budget: None,
             is_busy: false,
             awaits_lessons: false,
             printed: String::new(),
@@ -230,7 +233,10 @@ impl Session {
             Event::Started { conversation, .. } => {
                 self.state.borrow_mut().conversation = self.store.find(conversation).ok().flatten()
             }
-            Event::Spent { usage, .. } => self.state.borrow_mut().context = usage.total(),
+            Event::Spent { usage, budget, .. } => {
+                let state = &mut *self.state.borrow_mut();
+                (state.context, state.budget) = (usage.total(), Some(*budget));
+            }
             Event::Memory { text, .. } => return self.out.send(self.explain(text)),
             _ => {}
         }
@@ -255,7 +261,7 @@ impl Session {
                 model: self.model()?,
                 mode: state.options.mode.unwrap_or(settings.sandbox.mode),
                 context: state.context,
-                budget: settings.limits.budget(None, None).context as u64,
+                budget: state.budget.unwrap_or(settings.limits.budget(None, None).context) as u64,
                 usage: state.conversation.as_ref().map(Conversation::usage).transpose()?.unwrap_or_default(),
             })
         };

@@ -44,7 +44,10 @@ impl Session {
                     format!("{} | {} | {}", total.price(), short(total.tokens()), percent(total.cached, total.input));
                 (total.name.clone(), insights.size(total), cells)
             };
-            table(&format!("{title} | | cost | tokens | cached"), totals.iter().take(7).map(row).collect())
+            table(
+                &format!("{title} | | cost | tokens | cached"),
+                totals.iter().filter(|total| total.calls > 0).take(7).map(row).collect(),
+            )
         };
         let (total, learning, week) =
             (&insights.total, &insights.learning, &insights.days[insights.days.len().saturating_sub(7)..]);

@@ -52,8 +52,13 @@ struct Value<'a> {
     ends_line: bool,
 }
 
+/// For lists this short, `str::split` spends its time starting up.
+fn listed(list: &str) -> impl Iterator<Item = &[u8]> {
+    list.as_bytes().split(|byte| *byte == b' ')
+}
+
 fn is_one_of(word: &[u8], list: &str) -> bool {
-    list.split(' ').any(|listed| word.eq_ignore_ascii_case(listed.as_bytes()))
+    listed(list).any(|listed| word.len() == listed.len() && word.eq_ignore_ascii_case(listed))
 }
 
 fn has_one_of(text: &[u8], list: &str) -> bool {
@@ -72,7 +77,8 @@ fn kind(bytes: &[u8], name: Range<usize>, cue: Range<usize>) -> Option<Kind> {
     let is_capitals = !bytes[name.clone()].iter().any(u8::is_ascii_lowercase);
     let follows = |list: &str| {
         let end = back(bytes, cue.start, |byte| b"_-. ".contains(&byte));
-        list.split(' ').any(|lead| bytes[end.saturating_sub(lead.len())..end].eq_ignore_ascii_case(lead.as_bytes()))
+        bytes[..end].last().is_some_and(u8::is_ascii_alphabetic)
+            && listed(list).any(|lead| bytes[end.saturating_sub(lead.len())..end].eq_ignore_ascii_case(lead))
     };
     let is_plural = matches!(after, b"s" | b"S");
     let goes_on =

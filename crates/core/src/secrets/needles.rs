@@ -15,9 +15,9 @@ pub struct Needles {
     earlier: Vec<u16>,
 }
 
-/// Of the low three bytes, in either case.
-fn hash(bytes: u32) -> usize {
-    (((bytes | 0x20_20_20) << 8).wrapping_mul(0x9e37_79b1) >> (32 - BITS)) as usize
+/// The same in either case.
+fn hash([first, second, third]: [u8; 3]) -> usize {
+    ((u32::from_le_bytes([first, second, third, 0]) | 0x20_20_20).wrapping_mul(0x9e37_79b1) >> (32 - BITS)) as usize
 }
 
 impl Needles {
@@ -31,7 +31,7 @@ impl Needles {
         let ([first, second, third, ..], Ok(number)) = (needle.as_bytes(), u16::try_from(self.all.len() + 1)) else {
             return;
         };
-        let hash = hash(u32::from_be_bytes([0, *first, *second, *third]));
+        let hash = hash([*first, *second, *third]);
         self.last.resize(1 << BITS, 0);
         if self.alike(hash).count() < most && self.alike(hash).all(|index| self.all[index] != needle) {
             self.earlier.push(std::mem::replace(&mut self.last[hash], number));
@@ -42,17 +42,22 @@ impl Needles {
     /// Calls `found` with the index and the place of each needle that `is_same` as a part of `bytes`, overlaps included.
     pub fn find(&self, bytes: &[u8], is_same: fn(&[u8], &[u8]) -> bool, found: &mut dyn FnMut(usize, Range<usize>)) {
         let Ok(last) = <&[u16; 1 << BITS]>::try_from(&*self.last) else { return };
-        let mut recent = 0;
-        for (at, byte) in bytes.iter().enumerate() {
-            recent = recent << 8 | u32::from(*byte);
-            if last[hash(recent)] != 0 && at >= 2 {
-                for index in self.alike(hash(recent)) {
-                    let (needle, place) = (self.all[index].as_bytes(), at - 2..at - 2 + self.all[index].len());
-                    if bytes.get(place.clone()).is_some_and(|part| is_same(part, needle)) {
-                        found(index, place);
-                    }
+        let mut rest = bytes;
+        while let Some(skipped) = next_start(last, rest) {
+            rest = &rest[skipped..];
+            for index in self.alike(hash([rest[0], rest[1], rest[2]])) {
+                let (needle, at) = (self.all[index].as_bytes(), bytes.len() - rest.len());
+                if rest.get(..needle.len()).is_some_and(|part| is_same(part, needle)) {
+                    found(index, at..at + needle.len());
                 }
             }
+            rest = &rest[1..];
         }
     }
+}
+
+/// Nearly all the time is spent here. By itself, the loop stays in registers.
+#[inline(never)]
+fn next_start(last: &[u16; 1 << BITS], bytes: &[u8]) -> Option<usize> {
+    bytes.array_windows().position(|three| last[hash(*three)] != 0)
 }
