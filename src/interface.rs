@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::sync::mpsc;
 use std::time::Duration;
 
-use prentice_agent::{Agent, Options, Which};
+use prentice_agent::{Agent, Terms, Which};
 use prentice_core::protocol::Events;
 use prentice_tui::Link;
 
@@ -16,11 +16,11 @@ use crate::watcher::Watcher;
 const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// Much of the agent's work blocks, and a key must never wait for it. `alive` is dropped when the conversation has ended.
-fn connect(options: Options, alive: mpsc::Sender<()>) -> Link {
+fn connect(which: Which, terms: Terms, alive: mpsc::Sender<()>) -> Link {
     let ((commands, received), (out, events)) = (tokio::sync::mpsc::unbounded_channel(), Events::channel());
     let hold = move || {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        let held = runtime.block_on(async { Agent::open(out.clone())?.converse(options, received).await });
+        let held = runtime.block_on(async { Agent::open(out.clone())?.converse(which, terms, received).await });
         held.unwrap_or_else(|error| out.notice(error.to_string()));
         runtime.shutdown_background();
         drop(alive);
@@ -42,12 +42,12 @@ pub async fn open(which: Which, how: How) -> anyhow::Result<ExitCode> {
         crate::setup::pick(&agent, None, true, &Watcher::start(heard)).await?;
         tell("");
     }
-    let (first, (alive, ended)) = (Options { conversation: agent.find(which)?, ..how.options() }, mpsc::channel());
-    let first = connect(first, alive.clone());
+    let (alive, ended) = mpsc::channel();
+    let first = connect(agent.find(which)?, how.terms(), alive.clone());
     // `--model` is for the first conversation and for new ones; one that is taken up keeps its own.
     let others = move |id: Option<String>| {
         let model = how.model.clone().filter(|_| id.is_none());
-        connect(Options { conversation: id.map_or(Which::New, Which::Id), model, ..how.options() }, alive.clone())
+        connect(id.map_or(Which::New, Which::Id), Terms { model, ..how.terms() }, alive.clone())
     };
     let (here, home) = (std::env::current_dir()?, std::env::home_dir().unwrap_or_default());
     let place = here.strip_prefix(home).map_or(here.clone(), |inside| std::path::Path::new("~").join(inside));

@@ -6,6 +6,7 @@ mod insights;
 mod interface;
 mod keyboard;
 mod memory;
+mod parse;
 mod print;
 mod reports;
 mod run;
@@ -43,16 +44,14 @@ fn main() -> ExitCode {
 }
 
 fn has_terminal() -> bool {
-    std::io::stdin().is_terminal()
-        && std::io::stdout().is_terminal()
-        && std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+    std::io::stdin().is_terminal() && std::io::stdout().is_terminal() && screen::can_redraw()
 }
 
 async fn act() -> anyhow::Result<ExitCode> {
     if prentice_agent::is_learner() {
         return Ok(Agent::open(Events::channel().0)?.learn_in_background().await.map(|()| ExitCode::SUCCESS)?);
     }
-    let (Arguments { action, taken, how, json }, (events, heard)) = (Arguments::read(), Events::channel());
+    let (Arguments { action, taken, how, json }, (events, heard)) = (parse::arguments(), Events::channel());
     let action = match action {
         None if !json && has_terminal() => return interface::open(taken.into(), how).await,
         None => return Ok(Arguments::command().print_help().map(|()| ExitCode::SUCCESS)?),
@@ -75,7 +74,7 @@ async fn act() -> anyhow::Result<ExitCode> {
             return run::run(
                 Agent::open(events),
                 heard,
-                (Options { skill: Some((name, args)), ..how.options() }, how),
+                (Options { skill: Some((name, args)), terms: how.terms(), ..Options::default() }, how),
                 json,
             )
             .await;

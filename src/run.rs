@@ -26,7 +26,7 @@ pub fn task(Run { task, taken, how }: Run) -> Result<(Options, How), Error> {
         return Err(Error::Usage("The task is empty. Say what to do.".into()));
     }
     let attachment = (!how.commands && !std::io::stdin().is_terminal()).then(|| Box::new(std::io::stdin()) as _);
-    Ok((Options { text, attachment, conversation, ..how.options() }, how))
+    Ok((Options { text, attachment, conversation, terms: how.terms(), ..Options::default() }, how))
 }
 
 pub async fn run(

@@ -31,15 +31,16 @@ pub struct Screen {
     models: [String; 2],
 }
 
+pub fn can_redraw() -> bool {
+    std::env::var_os("TERM").is_none_or(|term| term != "dumb")
+}
+
 impl Screen {
     pub fn new() -> Self {
-        let live = (std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|term| term != "dumb"))
-            .then(|| {
-                let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(30));
-                bar.with_style(
-                    ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
-                )
-            });
+        let live = (std::io::stderr().is_terminal() && can_redraw()).then(|| {
+            let bar = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(30));
+            bar.with_style(ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()))
+        });
         let (streams, now) = (live.is_some() && std::io::stdout().is_terminal(), Instant::now());
         Self {
             live,

@@ -34,7 +34,7 @@ pub use prentice_shell::warden::serve_if_asked as serve_sandbox_if_asked;
 use prentice_store::Store;
 pub use prentice_store::{Message, Summary, ToolTotal, Total, search};
 pub use settings::Learn;
-pub use task::{Options, Which};
+pub use task::{Options, Terms, Which};
 
 use crate::places::Places;
 use crate::settings::Settings;

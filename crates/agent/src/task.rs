@@ -35,7 +35,19 @@ pub enum Which {
     Id(String),
 }
 
-/// What is unset comes from the settings.
+/// What holds for every task of a conversation. What is unset comes from the settings.
+#[derive(Clone, Default)]
+pub struct Terms {
+    pub model: Option<String>,
+    pub mode: Option<Mode>,
+    pub allow: Vec<Access>,
+    pub max_steps: Option<u32>,
+    pub max_tokens: Option<u64>,
+    /// US dollars.
+    pub max_cost: Option<f64>,
+    pub learn: Option<Learn>,
+}
+
 #[derive(Default)]
 pub struct Options {
     pub text: Option<String>,
@@ -45,35 +57,11 @@ pub struct Options {
     pub script: Option<String>,
     pub attachment: Option<Box<dyn Read + Send>>,
     pub conversation: Which,
-    pub model: Option<String>,
-    pub mode: Option<Mode>,
-    pub allow: Vec<Access>,
-    pub max_steps: Option<u32>,
-    pub max_tokens: Option<u64>,
-    /// US dollars.
-    pub max_cost: Option<f64>,
-    pub learn: Option<Learn>,
+    pub terms: Terms,
     /// Whether anybody can answer questions.
     pub attended: bool,
     /// Whether diffs, and output as it comes, are sent as events.
     pub is_watched: bool,
-}
-
-impl Options {
-    /// Those that hold for every task of a conversation.
-    pub(crate) fn shared(&self) -> Self {
-        let Self { mode, max_steps, max_tokens, max_cost, learn, .. } = *self;
-        Self {
-            model: self.model.clone(),
-            allow: self.allow.clone(),
-            mode,
-            max_steps,
-            max_tokens,
-            max_cost,
-            learn,
-            ..Self::default()
-        }
-    }
 }
 
 impl Agent {
@@ -94,22 +82,22 @@ impl Agent {
         steering: &mut mpsc::UnboundedReceiver<String>,
         cancel: &CancellationToken,
     ) -> Result<Report> {
-        let (places, events, mut settings) = (&self.places, &self.events, self.settings()?);
-        let configured = settings.model.iter().filter(|_| options.model.is_none()).chain(settings.other_models());
+        let (places, events, terms, mut settings) = (&self.places, &self.events, &options.terms, self.settings()?);
+        let configured = settings.model.iter().filter(|_| terms.model.is_none()).chain(settings.other_models());
         if let Some(error) = configured.filter_map(|name| settings.choose(name).err()).next() {
             return Err(Error::Failed(format!("{}: {error}", places.settings().display())));
         }
-        options.model.iter().try_for_each(|name| settings.choose(name).map(drop))?;
+        terms.model.iter().try_for_each(|name| settings.choose(name).map(drop))?;
         settings.stored().warning.iter().for_each(|warning| events.notice(warning));
-        settings.limits.cost = options.max_cost.or(settings.limits.cost);
-        let budget = settings.limits.budget(options.max_steps, options.max_tokens);
-        settings.sandbox.mode = options.mode.unwrap_or(settings.sandbox.mode);
+        settings.limits.cost = terms.max_cost.or(settings.limits.cost);
+        let budget = settings.limits.budget(terms.max_steps, terms.max_tokens);
+        settings.sandbox.mode = terms.mode.unwrap_or(settings.sandbox.mode);
         let (store, announcement) = (self.store()?, self.announce_task()?);
         let memory = self.memory_in(store.clone(), &settings)?;
         let named = options.skill.map(|(name, args)| Named::find(&memory, &name, args)).transpose()?;
         let secrets = memory.secrets.clone();
         if let Some(unknown) =
-            options.allow.iter().find(|access| matches!(access, Access::Secret(name) if secrets.value(name).is_none()))
+            terms.allow.iter().find(|access| matches!(access, Access::Secret(name) if secrets.value(name).is_none()))
         {
             return Err(Error::Usage(format!("--allow {unknown} names no secret. `prentice secrets set` stores one.")));
         }
@@ -122,7 +110,7 @@ impl Agent {
         let mut claim = places.claim(&conversation.id)?;
         let (mut history, unreadable) = conversation.load()?;
         (history.secrets, claim.setup.secrets) = (secrets.clone(), secrets);
-        let Solver { name, is_chosen, replaces } = settings.solver(Some(&conversation), options.model.as_deref())?;
+        let Solver { name, is_chosen, replaces } = settings.solver(Some(&conversation), terms.model.as_deref())?;
         replaces
             .iter()
             .for_each(|last| events.notice(format!("This conversation goes on with {name}, in place of {last}.")));
@@ -131,7 +119,7 @@ impl Agent {
             matches!(settings.choose(&name)?, Choice::Builtin(_)),
         );
         let keep_model = |does: bool| {
-            options
+            terms
                 .model
                 .iter()
                 .filter(|_| does)
@@ -140,7 +128,7 @@ impl Agent {
         // A local one is kept even if it is down, so that the conversation stays local.
         keep_model(settings.is_local(&name))?;
         // Asking for a model by name ends its rest.
-        options.model.iter().try_for_each(|name| store.rest(name, std::time::Duration::ZERO))?;
+        terms.model.iter().try_for_each(|name| store.rest(name, std::time::Duration::ZERO))?;
         let summarizer = roster.cast("summarizer", settings.roles.get("summarizer").unwrap_or(&name));
         let model = match settings.roles.get("quick").filter(|_| !is_chosen && is_simple(&text) && named.is_none()) {
             Some(quick) => {
@@ -158,7 +146,7 @@ impl Agent {
         if Snapshots::exist(&places.snapshots()) {
             self.snapshots()?;
         }
-        let grants = Grants::load(places, store.clone(), conversation.clone(), desk.clone(), &options.allow)?;
+        let grants = Grants::load(places, store.clone(), conversation.clone(), desk.clone(), &terms.allow)?;
         let had_access = !grants.held().is_empty() || settings.sandbox.mode == Mode::Full;
         let situation =
             briefing::situation(&places.workspace, settings.sandbox.mode, &grants.held(), &settings.offered_secrets());
@@ -219,7 +207,7 @@ impl Agent {
             if !has_begun || is_by_hand {
                 return Ok(Vec::new());
             }
-            let when = options.learn.unwrap_or(settings.learning.when);
+            let when = terms.learn.unwrap_or(settings.learning.when);
             let (mut lesson, mut news) =
                 (recollection.conclude(&history, &report, &settings.locate_model(&name))?, Vec::new());
             if let Some(lesson) =

@@ -7,8 +7,8 @@ use unicode_segmentation::UnicodeSegmentation;
 use crate::line::{Line, PLAIN, rows, width};
 
 /// A paste of more than this is shown as a label, and one of more than the last is sent as an attachment.
-const LONGEST_SHOWN: (usize, usize) = (800, 8);
-const LONGEST_SAID: usize = 8000;
+pub const LONGEST_SHOWN: (usize, usize) = (800, 8);
+pub const LONGEST_SAID: usize = 8000;
 /// So much on each side of the caret is laid out.
 const NEARBY: usize = 3000;
 

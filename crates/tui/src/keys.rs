@@ -7,6 +7,7 @@ use crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyEventKind, KeyModif
 use prentice_core::protocol::{Choice, Command};
 
 use crate::app::{App, Errand, Menu, Purpose};
+use crate::editor::{LONGEST_SAID, LONGEST_SHOWN};
 use crate::picker::Picker;
 
 const IMAGES: [&str; 5] = ["png", "jpg", "jpeg", "gif", "webp"];
@@ -65,7 +66,7 @@ impl App<'_> {
 
     pub fn edited(&mut self, text: io::Result<String>) {
         match text {
-            Ok(text) if text.len() > 8000 => {
+            Ok(text) if text.len() > LONGEST_SAID => {
                 self.chat().editor.set("");
                 self.chat().editor.paste(&text);
             }
@@ -227,7 +228,7 @@ impl App<'_> {
 
     fn send_draft(&mut self) {
         let chat = &mut self.chats[self.front];
-        let typed = chat.editor.whole(800);
+        let typed = chat.editor.whole(LONGEST_SHOWN.0);
         let (text, attachment) = chat.editor.take();
         if text.trim().is_empty() {
             return;

@@ -65,10 +65,10 @@ impl Session {
 
     /// A narrowed sandbox holds for a new conversation too, and a copy gets all that was chosen for its original.
     pub(super) fn open(&self, conversation: Option<&Conversation>, is_copy: bool) -> Result<()> {
-        let options = &self.state.borrow().options;
-        let mode = options.mode.filter(|mode| is_copy || (conversation.is_none() && *mode == Mode::ReadOnly));
+        let terms = &self.state.borrow().terms;
+        let mode = terms.mode.filter(|mode| is_copy || (conversation.is_none() && *mode == Mode::ReadOnly));
         let mode = mode.map(|mode| format!("/sandbox {}", serde_json::json!(mode).as_str().unwrap_or_default()));
-        let model = options.model.as_ref().filter(|_| is_copy).map(|model| format!("/model {model}"));
+        let model = terms.model.as_ref().filter(|_| is_copy).map(|model| format!("/model {model}"));
         let title = conversation.map_or(Ok("A new conversation".into()), Conversation::title)?;
         let (conversation, first) =
             (conversation.map(|found| found.id.clone()), mode.into_iter().chain(model).collect());
@@ -176,7 +176,7 @@ impl Session {
         let (conversation, settings) = (self.conversation(), self.agent.settings()?);
         let history = conversation.as_ref().map(|found| self.history(found)).transpose()?.unwrap_or_default();
         let (model, question) = (
-            Roster::new(&settings, &self.store, conversation.as_ref()).cast("aside", &self.model()?),
+            Roster::new(&settings, &self.store, conversation.as_ref()).cast("aside", &self.model(&settings)?),
             self.mask(question),
         );
         let is_small = model.prepare(&self.agent.events).await?.small;
@@ -204,7 +204,7 @@ impl Session {
     pub(super) async fn compress(&self, cancel: &CancellationToken) -> Result<Report> {
         let (conversation, settings) = (self.begun()?, self.agent.settings()?);
         let (_claim, mut history) = (self.agent.places.claim(&conversation.id)?, self.history(&conversation)?);
-        let name = settings.roles.get("summarizer").cloned().map_or_else(|| self.model(), Ok)?;
+        let name = settings.roles.get("summarizer").cloned().map_or_else(|| self.model(&settings), Ok)?;
         let model = &*Roster::new(&settings, &self.store, Some(&conversation)).cast("summarizer", &name);
         let (budget, events) = (settings.limits.budget(None, None), &self.out);
         let size = |history: &History| history.request(prentice_tools::solver_specs()).tokens() as u64;

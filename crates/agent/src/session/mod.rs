@@ -22,7 +22,8 @@ use prentice_store::{Conversation, Store};
 use tokio::sync::mpsc;
 
 use crate::desk::Desk;
-use crate::{Agent, Error, Options, Result, Which};
+use crate::settings::Settings;
+use crate::{Agent, Error, Options, Result, Terms, Which};
 
 const MOST_FILES: usize = 100_000;
 
@@ -37,8 +38,7 @@ struct Session {
 struct State {
     /// It is made by the first task.
     conversation: Option<Conversation>,
-    /// For each task.
-    options: Options,
+    terms: Terms,
     /// The tokens of the newest request and its reply.
     context: u64,
     /// Known once a model has answered, since its window may be smaller than the settings allow.
@@ -73,16 +73,21 @@ struct Running<'a> {
 }
 
 impl Agent {
-    /// Holds a conversation until `commands` ends, which cancels its task. `options` are those of each task.
-    pub async fn converse(&self, mut options: Options, mut commands: mpsc::UnboundedReceiver<Command>) -> Result<()> {
+    /// Holds a conversation until `commands` ends, which cancels its task.
+    pub async fn converse(
+        &self,
+        which: Which,
+        terms: Terms,
+        mut commands: mpsc::UnboundedReceiver<Command>,
+    ) -> Result<()> {
         let ((events, mut heard), store) = (Events::channel(), self.store()?);
-        let conversation = match std::mem::take(&mut options.conversation) {
+        let conversation = match which {
             Which::New => None,
             which => Some(self.conversation(&store, which)?),
         };
         let state = RefCell::new(State {
             conversation,
-            options,
+            terms,
             context: 0,
             budget: None,
             is_busy: false,
@@ -118,9 +123,11 @@ impl Agent {
                     (Some(Command::ListFiles), _) => asides.push(session.list_files().boxed_local()),
                     (Some(command), Some(task)) => {
                         // An interruption holds for what was waiting too.
-                        for job in queue.drain(..if matches!(command, Command::Cancel) { queue.len() } else { 0 }) {
-                            let Job::Task(Ask { text, .. }) = job else { continue };
-                            session.out.send(Event::Unread { text });
+                        if matches!(command, Command::Cancel) {
+                            for job in queue.drain(..) {
+                                let Job::Task(Ask { text, .. }) = job else { continue };
+                                session.out.send(Event::Unread { text });
+                            }
                         }
                         task.desk.take(command, &task.steer, &task.cancel);
                     }
@@ -191,8 +198,9 @@ impl Session {
             skill,
             script: script.clone(),
             conversation: self.conversation().map_or(Which::New, |found| Which::Id(found.id)),
+            terms: self.state.borrow().terms.clone(),
             is_watched: true,
-            ..self.state.borrow().options.shared()
+            ..Options::default()
         };
         let report = self.agent.work(options, desk, steering, cancel).await?;
         if script.is_some() && !report.answer.trim().is_empty() {
@@ -207,7 +215,7 @@ impl Session {
         let (mut state, is_done) = (self.state.borrow_mut(), report.outcome == Outcome::Done);
         state.is_busy = false;
         // The conversation has it now, and asking for it again would end each rest.
-        state.options.model.take_if(|_| report.usage.input > 0);
+        state.terms.model.take_if(|_| report.usage.input > 0);
         let printed = std::mem::take(&mut state.printed);
         if let Some(conversation) = state.conversation.as_ref().filter(|_| !printed.is_empty()) {
             let text = format!("The interrupted command's output ended so, as data: {}", quoted(&printed));
@@ -245,12 +253,8 @@ impl Session {
         changes_status.then(|| self.tell_status());
     }
 
-    fn model(&self) -> Result<String> {
-        Ok(self
-            .agent
-            .settings()?
-            .solver(self.conversation().as_ref(), self.state.borrow().options.model.as_deref())?
-            .name)
+    fn model(&self, settings: &Settings) -> Result<String> {
+        Ok(settings.solver(self.conversation().as_ref(), self.state.borrow().terms.model.as_deref())?.name)
     }
 
     fn tell_status(&self) {
@@ -258,8 +262,8 @@ impl Session {
             let (settings, state) = (self.agent.settings()?, self.state.borrow());
             Ok::<_, Error>(Status {
                 conversation: state.conversation.as_ref().map(|found| found.id.clone()),
-                model: self.model()?,
-                mode: state.options.mode.unwrap_or(settings.sandbox.mode),
+                model: self.model(&settings)?,
+                mode: state.terms.mode.unwrap_or(settings.sandbox.mode),
                 context: state.context,
                 budget: state.budget.unwrap_or(settings.limits.budget(None, None).context) as u64,
                 usage: state.conversation.as_ref().map(Conversation::usage).transpose()?.unwrap_or_default(),
@@ -318,6 +322,7 @@ impl Session {
         self.state.borrow_mut().awaits_lessons = false;
         self.store.take_news()?.into_iter().for_each(|text| self.agent.events.memory(text));
         self.tell_status();
-        self.offer_commands().map(|()| None).or(Ok(None))
+        let _ = self.offer_commands();
+        Ok(None)
     }
 }

@@ -121,7 +121,7 @@ impl Session {
             "search" => self.find(rest, &Kind::ALL).await?,
             "export" => self.export(rest)?,
             "good" | "bad" => {
-                let (which, learn) = (Which::Id(self.begun()?.id), self.state.borrow().options.learn);
+                let (which, learn) = (Which::Id(self.begun()?.id), self.state.borrow().terms.learn);
                 let news = self.agent.rate(which, name == "good", rest.into(), learn).await?;
                 news.is_empty().then(|| self.page("Noted."));
                 news.into_iter().for_each(|text| self.agent.events.memory(text));
@@ -162,7 +162,8 @@ impl Session {
     }
 
     async fn choose_model(&self, name: &str) -> Result<()> {
-        let (settings, current) = (self.agent.settings()?, self.model()?);
+        let settings = self.agent.settings()?;
+        let current = self.model(&settings)?;
         let choice = |model: &str, detail: &str| {
             Choice::new(model, if model == current { "in use" } else { detail }, format!("/model {model}"))
         };
@@ -198,7 +199,7 @@ impl Session {
             self.menu("Models", listed.collect(), "It lists no models.");
         } else {
             settings.choose(name)?;
-            self.state.borrow_mut().options.model = Some(name.into());
+            self.state.borrow_mut().terms.model = Some(name.into());
             self.page(format!("The next task of this conversation uses **{}**.", escaped(name)));
             self.tell_status();
         }
@@ -215,7 +216,7 @@ impl Session {
         match split(rest) {
             ("", _) => {
                 let current =
-                    serde_json::json!(self.state.borrow().options.mode.unwrap_or(self.agent.settings()?.sandbox.mode));
+                    serde_json::json!(self.state.borrow().terms.mode.unwrap_or(self.agent.settings()?.sandbox.mode));
                 let (used, others): (Vec<_>, Vec<_>) = modes.into_iter().partition(|(mode, _)| current == *mode);
                 let modes = used.into_iter().map(|(mode, _)| (mode, "in use")).chain(others);
                 let modes = modes.map(|(mode, means)| Choice::new(mode, means, format!("/sandbox {mode}")));
@@ -230,12 +231,12 @@ impl Session {
                 self.menu("Sandbox", modes.chain(grants).collect(), "");
             }
             ("allow", wanted) => {
-                self.state.borrow_mut().options.allow.push(access(wanted)?);
+                self.state.borrow_mut().terms.allow.push(access(wanted)?);
                 self.page(format!("From the next task on, {} is allowed in this conversation.", escaped(wanted)));
             }
             ("revoke", granted) => {
                 let granted = access(granted)?;
-                self.state.borrow_mut().options.allow.retain(|access| *access != granted);
+                self.state.borrow_mut().terms.allow.retain(|access| *access != granted);
                 self.agent.revoke(&granted)?;
                 self.page(format!("From the next task on, {} is not granted.", escaped(&granted.to_string())));
             }
@@ -245,7 +246,7 @@ impl Session {
                         "Write /sandbox read-only, workspace or full, or allow or revoke with an access.".into(),
                     )
                 };
-                self.state.borrow_mut().options.mode =
+                self.state.borrow_mut().terms.mode =
                     Some(serde_json::from_value::<Mode>(word.into()).map_err(unknown)?);
                 let means = modes.iter().find(|(mode, _)| *mode == word).map_or("", |(_, means)| means);
                 self.page(format!("This conversation's next tasks are **{word}**, until you leave. {means}."));
