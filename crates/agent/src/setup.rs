@@ -87,10 +87,8 @@ impl Agent {
         Ok(offers(&self.settings()?).await)
     }
 
-    /// The user's own, then the well-known ones.
     pub fn providers(&self) -> Result<Vec<Provider>> {
         let settings = self.settings()?;
-        let own = settings.providers.keys().filter(|name| known().iter().all(|known| known.name != **name));
         let provider = |name: &String| {
             let endpoint = settings.endpoint(name)?;
             let (has_key, is_local, model) =
@@ -106,7 +104,7 @@ impl Agent {
                 model,
             })
         };
-        Ok(own.chain(known().iter().map(|known| &known.name)).filter_map(provider).collect())
+        Ok(settings.provider_names().filter_map(provider).collect())
     }
 
     /// As the provider lists them now.

@@ -61,6 +61,12 @@ impl Settings {
         self.model.clone().or_else(by_key).unwrap_or_else(|| "builtin".into())
     }
 
+    /// The user's own, then the well-known ones.
+    pub fn provider_names(&self) -> impl Iterator<Item = &String> {
+        let own = self.providers.keys().filter(|name| known().iter().all(|known| known.name != **name));
+        own.chain(known().iter().map(|known| &known.name))
+    }
+
     pub fn endpoint(&self, provider: &str) -> Option<Endpoint> {
         let (own, stored) = (self.providers.get(provider).cloned(), &self.stored().values);
         let mut endpoint = match known().iter().find(|known| known.name == provider) {
@@ -102,8 +108,7 @@ impl Settings {
             Some(endpoint) if !model.is_empty() => Ok(Choice::Served { provider, model, endpoint }),
             None if name.starts_with(['/', '.']) || Path::new(name).exists() => Ok(Choice::Builtin(Some(name))),
             _ => {
-                let own = self.providers.keys().filter(|name| known().iter().all(|known| known.name != **name));
-                let providers = Vec::from_iter(own.chain(known().iter().map(|known| &known.name)).map(String::as_str));
+                let providers = Vec::from_iter(self.provider_names().map(String::as_str));
                 Err(Error::Usage(format!(
                     "`{name}` is not a model. Write PROVIDER/MODEL, `builtin`, `builtin/REPO` or a path. The providers are {}; \
                      `prentice setup` adds one.",

@@ -112,11 +112,10 @@ impl Session {
                     "Memory is empty. Say “Remember that…”, or let it learn from your tasks.",
                 );
             }
-            ("show", id) => self.page(format!(
-                "{}\n`/memory forget {}` erases it.",
-                of_record(&memory.get(id)?),
-                memory.get(id)?.id
-            )),
+            ("show", id) => {
+                let record = memory.get(id)?;
+                self.page(format!("{}\n`/memory forget {}` erases it.", of_record(&record), record.id));
+            }
             ("add", lemma) => {
                 let (category, applies_to) = Default::default();
                 let draft =
